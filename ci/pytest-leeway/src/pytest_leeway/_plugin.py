@@ -1,0 +1,46 @@
+"""The entry point that pytest loads in every run. It stays light until leeway is turned on."""
+
+from typing import TYPE_CHECKING
+
+import pytest
+
+from . import _settings
+
+if TYPE_CHECKING:
+    import numpy as np
+
+SEED = pytest.StashKey[int]()
+"""On an item: the seed of the attempt in progress."""
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    _settings.add_options(parser)
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    config.addinivalue_line("markers", _settings.MARKER)
+    if not _settings.is_enabled(config):
+        return
+    from ._budget import Budget
+    from ._report import Reporter
+    from ._runner import Runner
+
+    worker = getattr(config, "workerinput", {})
+    settings = _settings.Settings.of(config, worker.get("leeway_seed"))
+    budget = Budget(settings.budget, worker.get("leeway_ledger"))
+    config.add_cleanup(budget.close)
+    config.pluginmanager.register(Runner(config, settings, budget), "leeway-runner")
+    if not worker:
+        config.pluginmanager.register(Reporter(config, settings), "leeway-reporter")
+
+
+@pytest.fixture
+def rng(request: pytest.FixtureRequest) -> "np.random.Generator":
+    """A NumPy generator with this test's seed. Without --leeway it is the same in every run."""
+    import numpy as np
+
+    item = request.node
+    if (seed := item.stash.get(SEED, None)) is None:
+        run = _settings.requested_seed(request.config) or _settings.Seed(0)
+        seed = _settings.seed_for(item.nodeid, run, _settings.marker_arguments(item).get("seed"))
+    return np.random.default_rng(seed)

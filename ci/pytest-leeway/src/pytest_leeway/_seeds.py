@@ -1,0 +1,90 @@
+"""Derives seeds, and seeds the global generators."""
+
+import functools
+import hashlib
+import random
+import sys
+from collections.abc import Callable
+from typing import Any
+
+LIMIT = 2**32  # NumPy's global generator takes no more.
+
+
+def derive(seed: int, label: str) -> int:
+    """A seed that depends only on `seed` and `label`, on any machine and Python."""
+    text = f"{seed}:{label}".encode(errors="surrogatepass")
+    return int.from_bytes(hashlib.blake2s(text, digest_size=4).digest())
+
+
+def plain_id(nodeid: str) -> str:
+    """A test's id without the "@group" that xdist's loadgroup mode appends."""
+    at = nodeid.rfind("@")
+    return nodeid[:at] if at > max(nodeid.rfind("]"), nodeid.rfind("::")) else nodeid
+
+
+@functools.cache
+def _has_accelerator(torch: Any) -> bool:
+    return bool(getattr(torch, "accelerator", torch.cuda).is_available())
+
+
+def _seed_torch(torch: Any, seed: int) -> None:
+    # torch.manual_seed formats a stack trace for each device type that is not yet initialised.
+    (torch if _has_accelerator(torch) else torch.default_generator).manual_seed(seed)
+
+
+@functools.cache
+def _has_gpu(cupy: Any) -> bool:
+    try:
+        return bool(cupy.cuda.runtime.getDeviceCount())
+    except cupy.cuda.runtime.CUDARuntimeError:
+        return False
+
+
+def _seed_cupy(cupy: Any, seed: int) -> None:
+    if _has_gpu(cupy):
+        cupy.random.seed(seed)
+
+
+def _seed_ferrule(ferrule: Any, seed: int) -> None:
+    if hasattr(ferrule, "manual_seed"):
+        ferrule.manual_seed(seed)
+
+
+FRAMEWORKS: dict[str, Callable[[Any, int], None]] = {
+    "torch": _seed_torch,
+    "cupy": _seed_cupy,
+    "ferrule": _seed_ferrule,
+}
+
+
+def seed_all(seed: int) -> None:
+    """Seed `random`, NumPy's global generator and each framework that is already imported."""
+    import numpy as np
+
+    random.seed(seed)
+    np.random.seed(seed)
+    for name, seed_framework in FRAMEWORKS.items():
+        if (module := sys.modules.get(name)) is not None:
+            seed_framework(module, seed)
+
+
+_held: tuple[Any, Any] | None = None
+
+
+def hold() -> None:
+    """Note the state of the generators that pytest-randomly is about to reseed."""
+    import numpy as np
+
+    global _held  # noqa: PLW0603
+    _held = random.getstate(), np.random.get_state(legacy=False)
+
+
+def undo_foreign_seeding(_seed: int) -> None:
+    """Put back what `hold` noted. pytest-randomly calls this entry point after it reseeds."""
+    global _held  # noqa: PLW0603
+    if _held is not None:
+        import numpy as np
+
+        random.setstate(_held[0])
+        np.random.set_state(_held[1])
+        _held = None
