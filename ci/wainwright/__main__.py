@@ -1,0 +1,3 @@
+from wainwright.cli import main
+
+main()

@@ -1,0 +1,5 @@
+"""The commands that write, serve and check the site."""
+
+import typer
+
+app = typer.Typer()
