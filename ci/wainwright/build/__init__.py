@@ -1,0 +1,1 @@
+"""Turns a cell into a repaired, labelled wheel."""

@@ -1,0 +1,64 @@
+"""How Pythons, variants and GPU architectures are spelled."""
+
+import difflib
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Self
+
+
+def nearest(word: str, choices: Iterable[str]) -> str:
+    """The sentence that follows "unknown ...": the closest choice, or else all of them."""
+    choices = list(choices)
+    if close := difflib.get_close_matches(word, choices, 1, 0.55):
+        return f"Did you mean {close[0]!r}?"
+    return f"Choose from: {', '.join(choices)}."
+
+
+@dataclass(frozen=True, order=True)
+class Python:
+    minor: int
+    free_threaded: bool = False
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        match = re.fullmatch(r"(?:3\.|cp3|py3)(\d{1,2})(t?)", text.strip().lower(), re.ASCII)
+        if not match:
+            raise ValueError(f'{text!r} is not a Python version. Write it like "3.12" or "3.14t".')
+        python = cls(int(match[1]), bool(match[2]))
+        if python not in PYTHONS:
+            known = ", ".join(map(str, PYTHONS))
+            raise ValueError(f"Python {python} is not supported. Choose from: {known}.")
+        return python
+
+    def __str__(self) -> str:
+        return f"3.{self.minor}{'t' * self.free_threaded}"
+
+    @property
+    def tag(self) -> str:
+        """The ABI tag, which also starts a cell's name."""
+        return f"cp3{self.minor}{'t' * self.free_threaded}"
+
+
+PYTHONS = tuple(
+    sorted([*(Python(minor) for minor in range(9, 16)), Python(14, True), Python(15, True)])
+)
+
+
+def parse_variant(text: str) -> str:
+    name = text.strip().lower()
+    if not re.fullmatch(r"cpu|cuda[1-9]\d\.\d{1,2}", name, re.ASCII):
+        raise ValueError(f'{text!r} is not a variant. Write "cpu", or one like "cuda12.9".')
+    return name
+
+
+def parse_architecture(text: str) -> str:
+    """`90` for any of 90, 9.0 and sm_90."""
+    match = re.fullmatch(r"(?:sm_?)?([1-9]\d?)\.?(\d[af]?)", text.strip().lower(), re.ASCII)
+    if not match:
+        raise ValueError(f'{text!r} is not a GPU architecture. Write it like 90 or "90a".')
+    return match[1] + match[2]
+
+
+def architecture_number(architecture: str) -> int:
+    return int(architecture.rstrip("af"))

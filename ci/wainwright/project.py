@@ -1,0 +1,86 @@
+"""The package to build: its folder, its configuration and what its pyproject.toml declares."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from packaging.utils import canonicalize_name
+
+from wainwright.config import FILE_NAME, Config, load_config, read_toml
+from wainwright.errors import UsageError
+
+_BUILD_FILES = ("pyproject.toml", "setup.py", "setup.cfg", "meson.build", "Cargo.toml")
+_READS_GIT = re.compile(r"scm|vcs|git|versioneer|dynamic.versioning|pbr", re.IGNORECASE)
+_STABLE_ABI = re.compile(rb"abi3|py.api|limited.api", re.IGNORECASE)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Project:
+    root: Path
+    config: Config
+    pyproject: dict[str, Any]
+
+    @property
+    def package(self) -> Path:
+        return self.root / self.config.package
+
+    @property
+    def output(self) -> Path:
+        return self.root / "build"
+
+    @property
+    def declared(self) -> dict[str, Any]:
+        """The `[project]` table, which is empty for a package with only a setup.py."""
+        return dict(self.pyproject.get("project", {}))
+
+    @property
+    def name(self) -> str:
+        """The declared name, or else the folder's. A built wheel has the last word."""
+        return canonicalize_name(self.declared.get("name") or self.package.name)
+
+    def is_dynamic(self, field: str) -> bool:
+        return not self.declared or field in self.declared.get("dynamic", ())
+
+    @property
+    def backend(self) -> str:
+        return str(self.pyproject.get("build-system", {}).get("build-backend", "setuptools"))
+
+    @property
+    def build_requires(self) -> tuple[str, ...]:
+        default = ["setuptools>=40.8.0"]
+        return tuple(self.pyproject.get("build-system", {}).get("requires", default))
+
+    @property
+    def needs_git(self) -> bool:
+        """Whether the build must see the history, at the price of rebuilding on each commit."""
+        if self.config.build.git is not None:
+            return self.config.build.git
+        return self.is_dynamic("version") or any(map(_READS_GIT.search, self.build_requires))
+
+    @property
+    def may_use_stable_abi(self) -> bool:
+        """A hint for the order of builds. Only a built wheel's tags decide what it serves."""
+        paths = (self.package / name for name in _BUILD_FILES)
+        return any(_STABLE_ABI.search(path.read_bytes()) for path in paths if path.is_file())
+
+
+def holds_package(folder: Path) -> bool:
+    return (folder / "pyproject.toml").is_file() or (folder / "setup.py").is_file()
+
+
+def load_project(folder: Path) -> Project:
+    root = folder.resolve()
+    config = load_config(root)
+    package = root / config.package
+    if not holds_package(package):
+        raise UsageError(
+            f"{package} has no pyproject.toml or setup.py",
+            tip=f"Run wainwright in the project's folder, or set `package` in {FILE_NAME}.",
+        )
+    for source in config.sources:
+        if not (root / source).exists():
+            raise UsageError(f"`sources` lists {source!r}, which is not in {root}")
+    if not any(package.is_relative_to(root / source) for source in config.sources):
+        raise UsageError(f"`sources` must include the package's folder, {config.package!r}")
+    return Project(root=root, config=config, pyproject=read_toml(package / "pyproject.toml"))
