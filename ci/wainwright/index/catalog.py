@@ -1,0 +1,121 @@
+"""The manifest arranged as the pages need it: by project, release, channel and variant."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cache, cached_property
+
+from packaging.version import Version
+
+from wainwright.index import layout
+from wainwright.index.layout import Channel
+from wainwright.index.manifest import File, Manifest
+
+
+@dataclass(frozen=True)
+class Release:
+    """The files of one version, whatever their labels, that are still on the site."""
+
+    project: str
+    version: str
+    files: list[File]
+
+    @property
+    def page(self) -> str:
+        return release_page(self.project, self.version)
+
+    @cached_property
+    def uploaded(self) -> str:
+        return min(file.uploaded for file in self.files)
+
+    @property
+    def channels(self) -> list[Channel]:
+        used = {channel for file in self.files for channel in file.listed_in}
+        return [channel for channel in layout.CHANNELS if channel in used]
+
+    @property
+    def yanked(self) -> bool:
+        return all(file.yanked for file in self.files)
+
+
+def release_page(project: str, version: str) -> str:
+    return f"projects/{project}/{version}/index.html"
+
+
+@dataclass(frozen=True)
+class Offer:
+    """A version that one channel and variant can install from a wheel."""
+
+    project: str
+    channel: Channel
+    variant: str
+    version: str
+    pure: bool
+
+
+class Catalog:
+    def __init__(self, manifest: Manifest) -> None:
+        self.manifest = manifest
+        version = cache(Version)
+        self.files: dict[str, list[File]] = defaultdict(list)
+        """By project, newest first, pruned ones included."""
+        for file in sorted(manifest.files, key=lambda file: (file.project, file.name)):
+            self.files[file.project].append(file)
+        for files in self.files.values():
+            files.sort(key=lambda file: version(file.version), reverse=True)
+        variants = {layout.CPU, *map(layout.variant_of, {file.version for file in manifest.files})}
+        self.variants = sorted(variants, key=layout.natural_order)
+        self.listings = self._listings()
+
+    def _listings(self) -> dict[tuple[Channel, str], dict[str, list[File]]]:
+        """What each index lists, by channel and variant and then by project.
+
+        A project whose files were all pruned from an index keeps an empty page there. On a 404
+        uv would go on to another index, and take a stranger's package of that name.
+        """
+        listings: dict[tuple[Channel, str], dict[str, list[File]]] = {
+            (channel, variant): {} for channel in layout.CHANNELS for variant in self.variants
+        }
+        for project, files in self.files.items():
+            for file in files:
+                for variant in self.variants if file.is_pure else [file.variant]:
+                    for channel in file.channels:
+                        listed = listings[channel, variant].setdefault(project, [])
+                        if channel in file.listed_in:
+                            listed.append(file)
+        return listings
+
+    @cached_property
+    def releases(self) -> dict[str, list[Release]]:
+        """By project, newest first."""
+        releases = {}
+        for project, files in self.files.items():
+            grouped = defaultdict(list)
+            for file in files:
+                if file.listed_in:
+                    grouped[file.release].append(file)
+            releases[project] = [Release(project, *group) for group in grouped.items()]
+        return releases
+
+    @cached_property
+    def offers(self) -> list[Offer]:
+        """The newest version of each project in each index."""
+        return [offer for files in self.files.values() for offer in self.offers_among(files)]
+
+    def offers_among(self, files: Iterable[File]) -> list[Offer]:
+        """The same, among these files of one project, which come newest first."""
+        best: dict[tuple[Channel, str], File] = {}
+        final = cache(lambda version: not Version(version).is_prerelease)
+        for file in files:
+            if file.yanked or not file.is_wheel:
+                continue
+            for variant in self.variants if file.is_pure else [file.variant]:
+                for channel in file.listed_in:
+                    held = best.setdefault((channel, variant), file)
+                    if channel == "stable" and not final(held.version) and final(file.version):
+                        best[channel, variant] = file
+        return [
+            Offer(newest.project, *index, newest.version, newest.is_pure)
+            for index in self.listings
+            if (newest := best.get(index))
+        ]

@@ -1,0 +1,72 @@
+"""Runs the command that users are given, and checks what it installed."""
+
+import json
+import os
+import shlex
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from urllib.parse import unquote
+
+from packaging.utils import canonicalize_name
+from packaging.version import Version
+
+from wainwright.errors import WainwrightError
+from wainwright.index import layout
+from wainwright.index.commands import install_command
+
+# Aims our own pip at the new environment, which saves the seconds of installing one there.
+_PIP = (
+    f"pip() {{ n=$((n + 1)); {shlex.quote(sys.executable)} -m pip --python venv --no-input "
+    '"$@" --no-compile --report "report-$n.json"; }'
+)
+
+
+def check_install(
+    url: str, *, project: str, version: str, variant: str, channel: str, python: Path, log: Path
+) -> None:
+    """Installs with pip into a new environment of `python`. `version` includes its label."""
+    command = install_command(
+        url, project=project, version=version, variant=variant, channel=channel
+    )
+    log.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix="wainwright-install-") as scratch:
+        folder = Path(scratch)
+        create = shlex.join([str(python.absolute()), "-m", "venv", "--without-pip", "venv"])
+        environment = {k: v for k, v in os.environ.items() if k not in ("PYTHONPATH", "PYTHONHOME")}
+        with log.open("w", encoding="utf-8") as output:
+            print(f"$ {command}", file=output, flush=True)
+            status = subprocess.call(
+                f"{_PIP}; {create} && {command}",
+                shell=True,
+                cwd=folder,
+                env=environment,
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=subprocess.STDOUT,
+            )
+        if status:
+            tail = log.read_text(encoding="utf-8", errors="replace").splitlines()[-5:]
+            raise WainwrightError(
+                "\n  ".join([f"pip could not install {project} {version} for {variant}:", *tail]),
+                tip=f"The whole log is in {log}.",
+            )
+        installed = [
+            (item["metadata"]["version"], unquote(item["download_info"]["url"]))
+            for report in folder.glob("report-*.json")
+            for item in json.loads(report.read_bytes())["install"]
+            if canonicalize_name(item["metadata"]["name"]) == canonicalize_name(project)
+        ]
+    ours = f"{unquote(url).rstrip('/')}/files/"
+    if not installed or not all(
+        Version(got) == Version(version)
+        and source.startswith(ours)
+        and (layout.variant_of(got) == variant or source.endswith("-none-any.whl"))
+        for got, source in installed
+    ):
+        came = ", ".join(f"{got} from {source}" for got, source in installed) or "nothing"
+        raise WainwrightError(
+            f"asked for {project} {version} for {variant} from {url}, but pip installed {came}",
+            tip=f"The whole log is in {log}.",
+        )

@@ -1,0 +1,34 @@
+"""Where a site is kept: a folder, an S3 bucket or a git branch."""
+
+from contextlib import AbstractContextManager
+from importlib.util import find_spec
+from pathlib import Path
+
+from wainwright.errors import UsageError
+from wainwright.index.storage.base import Conflict, Storage, read, retrying
+from wainwright.index.storage.folder import open_folder
+from wainwright.index.storage.git import open_branch
+
+__all__ = ["Conflict", "Storage", "is_folder", "open_storage", "read", "retrying"]
+
+
+def is_folder(to: str) -> bool:
+    return bool(to) and "://" not in to and not to.startswith("git+")
+
+
+def open_storage(to: str, *, change: str | None = None) -> AbstractContextManager[Storage]:
+    """Opens a site to read, or to make the change described. Leaving may raise `Conflict`."""
+    if is_folder(to):
+        return open_folder(Path(to), writing=change is not None)
+    if to.startswith("git+"):
+        return open_branch(to, change)
+    if to.startswith("s3://"):
+        if find_spec("boto3") is None:
+            raise UsageError("S3 needs boto3", tip="Install wainwright with its s3 extra.")
+        from wainwright.index.storage.s3 import open_bucket
+
+        return open_bucket(to)
+    raise UsageError(
+        f"a site cannot be kept at {to!r}",
+        tip="Give a folder, s3://BUCKET/PREFIX or git+URL@BRANCH.",
+    )

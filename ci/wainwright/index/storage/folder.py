@@ -1,0 +1,69 @@
+"""A site in a folder. Writers take turns under a lock, so none meets a conflict."""
+
+import contextlib
+import io
+import os
+import shutil
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import BinaryIO
+
+from filelock import FileLock
+
+from wainwright import files
+from wainwright.errors import WainwrightError
+
+
+@contextlib.contextmanager
+def open_folder(root: Path, *, writing: bool) -> Iterator["Folder"]:
+    try:
+        with FileLock(root / ".lock") if writing else contextlib.nullcontext():
+            yield Folder(root.resolve())
+    except OSError as error:
+        raise WainwrightError(f"cannot use the site in {root}: {error}") from None
+
+
+class Folder:
+    def __init__(self, root: Path) -> None:
+        self._root = root
+
+    def fetch(self, key: str) -> Path | None:
+        path = Path(os.path.realpath(self._root / key))
+        # Unlike Path.is_file, this also answers for a name that is too long to exist.
+        found = path.is_relative_to(self._root) and os.path.isfile(path)  # noqa: PTH113
+        return path if found else None
+
+    def watch(self, keys: Iterable[str]) -> None:
+        pass
+
+    def confirm(self, key: str) -> None:
+        pass
+
+    def write(self, key: str, data: bytes) -> None:
+        path = self._root / key
+        if not (path.exists() and path.stat().st_size == len(data) and path.read_bytes() == data):
+            self._place(path, io.BytesIO(data))
+
+    def upload(self, key: str, source: Path, sha256: str) -> bool:
+        path = self._root / key
+        if path.exists():
+            return files.sha256(path) == sha256
+        with source.open("rb") as content:
+            self._place(path, content)
+        return True
+
+    def delete(self, key: str) -> None:
+        path = self._root / key
+        path.unlink(missing_ok=True)
+        with contextlib.suppress(OSError):
+            os.removedirs(path.parent)  # Stops at the first folder that is not empty.
+
+    def _place(self, path: Path, content: BinaryIO) -> None:
+        # One name serves every write, so the next writer clears what a killed one left.
+        scratch = self._root / ".part"
+        with scratch.open("wb") as file:
+            shutil.copyfileobj(content, file)
+            file.flush()
+            os.fsync(file.fileno())
+        path.parent.mkdir(parents=True, exist_ok=True)
+        scratch.replace(path)
