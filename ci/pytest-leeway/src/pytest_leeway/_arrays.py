@@ -1,5 +1,6 @@
 """Arrays of any framework as NumPy arrays, and the default tolerances of their dtypes."""
 
+import sys
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -28,13 +29,18 @@ def is_tensor(value: object) -> bool:
     return hasattr(value, "detach") and hasattr(value, "numpy")
 
 
+def is_cupy(value: object) -> bool:
+    cupy = sys.modules.get("cupy")
+    return cupy is not None and isinstance(value, cupy.ndarray)
+
+
 def to_numpy(value: Any) -> Array:
     """View `value` as a numeric array, copying only what is on a device or has no NumPy dtype."""
     if type(value) is np.ndarray:
         array = value
     elif is_tensor(value):
         array = _from_tensor(value)
-    elif hasattr(type(value), "__cuda_array_interface__") and hasattr(value, "get"):
+    elif is_cupy(value):
         array = value.get()  # CuPy refuses an implicit copy to the host.
     else:
         array = np.asarray(value)

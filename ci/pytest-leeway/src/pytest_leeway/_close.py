@@ -14,9 +14,12 @@ from ._pairs import Pair, StructureError, pairs
 
 
 class Comparison(NamedTuple):
+    """The worst pair of a call, and the checks of all its pairs."""
+
     pair: Pair
     tolerance: Tolerance
     measure: Measure
+    checks: list[_checks.Check]
 
 
 def assert_close(
@@ -51,8 +54,11 @@ def assert_close(
         worst = compare(pairs(actual, expected), rtol, atol, equal_nan=equal_nan)
     except StructureError as difference:
         raise AssertionError(f"{heading}{difference}") from None
-    if worst and worst.measure.ratio > 1:
-        raise _checks.missed(AssertionError(heading + describe(worst)), worst.measure.ratio)
+    if worst is None:
+        return
+    if worst.measure.ratio > 1:
+        raise _checks.missed(AssertionError(heading + describe(worst)), worst.checks)
+    _checks.passed(worst.checks)
 
 
 def validate_tolerances(rtol: object, atol: object) -> None:
@@ -65,8 +71,9 @@ def validate_tolerances(rtol: object, atol: object) -> None:
 def compare(
     found: Iterable[Pair], rtol: float | None, atol: float | None, *, equal_nan: bool
 ) -> Comparison | None:
-    """Measure and record every pair that has elements, and return the worst."""
+    """Measure every pair. None means that there were no elements to compare."""
     worst = None
+    checks: list[_checks.Check] = []
     for pair in found:
         if pair.actual.size == 0:
             continue
@@ -75,18 +82,17 @@ def compare(
             pair.default.atol if atol is None else float(atol),
         )
         result = measure(pair.actual, pair.expected, tolerance, equal_nan=equal_nan)
-        _checks.record(result, tolerance, pair.default)
+        checks.append(_checks.make(result, tolerance, pair.default))
         if worst is None or result.ratio > worst.measure.ratio:
-            worst = Comparison(pair, tolerance, result)
+            worst = Comparison(pair, tolerance, result, checks)
     return worst
 
 
 def describe(comparison: Comparison) -> str:
-    pair, tolerance, result = comparison
+    pair, tolerance, result, _ = comparison
     size = pair.actual.size
-    index = np.unravel_index(result.worst, pair.actual.shape)
-    a, b = pair.actual[index], pair.expected[index]
-    location = pair.path + (str([int(i) for i in index]) if index else "")
+    a, b = pair.actual.flat[result.worst], pair.expected.flat[result.worst]
+    location = pair.locate(result.worst)
     lines = [
         f"Not close: ratio {format_ratio(result.ratio)} with {tolerance}",
         f"{result.misses} of {size} elements miss ({100 * result.misses / size:.3g}%)",
@@ -99,6 +105,8 @@ def describe(comparison: Comparison) -> str:
             f"Only values near zero miss: the largest error, {result.error:.2g}, is within rtol of "
             f"the largest value, {result.scale:.3g}. An atol above that error would cover them."
         )
+    elif b == 0 and tolerance.atol == 0 < tolerance.rtol:
+        lines.append("Where the expected value is zero, only an atol allows any error.")
     return "\n".join(lines)
 
 

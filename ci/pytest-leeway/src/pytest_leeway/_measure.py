@@ -81,4 +81,4 @@ def _halves(integers: Array) -> tuple[Array, Array]:
 
 def lacks_atol(error: float, scale: float, tolerance: Tolerance) -> bool:
     """Whether errors that rtol allows at the data's scale miss only because b is near zero."""
-    return tolerance.atol < error <= tolerance.rtol * scale
+    return tolerance.atol < error <= tolerance.rtol * scale / 10

@@ -21,6 +21,11 @@ class Pair(NamedTuple):
         a, b = to_numpy(actual), to_numpy(expected)
         return cls(path, a, b, max(default_tolerance(actual, a), default_tolerance(expected, b)))
 
+    def locate(self, flat: int) -> str:
+        """The subscripts that lead to an element, such as ``['w'][0, 2]``."""
+        index = [int(i) for i in np.unravel_index(flat, self.actual.shape)]
+        return f"{self.path}{index or ''}"
+
 
 class StructureError(Exception):
     """The two values differ in a way that no tolerance could cover."""

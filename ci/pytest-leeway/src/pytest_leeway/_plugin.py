@@ -9,9 +9,6 @@ from . import _settings
 if TYPE_CHECKING:
     import numpy as np
 
-SEED = pytest.StashKey[int]()
-"""On an item: the seed of the attempt in progress."""
-
 
 def pytest_addoption(parser: pytest.Parser) -> None:
     _settings.add_options(parser)
@@ -21,14 +18,19 @@ def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", _settings.MARKER)
     if not _settings.is_enabled(config):
         return
+    from . import _intercept
     from ._budget import Budget
     from ._report import Reporter
     from ._runner import Runner
+    from ._seeding import Seeding
 
     worker = getattr(config, "workerinput", {})
     settings = _settings.Settings.of(config, worker.get("leeway_seed"))
     budget = Budget(settings.budget, worker.get("leeway_ledger"))
     config.add_cleanup(budget.close)
+    config.add_cleanup(_intercept.install().close)
+    # Registered first so that it runs second, after the runner has chosen the test's seed.
+    config.pluginmanager.register(Seeding(config, settings.seed.run), "leeway-seeding")
     config.pluginmanager.register(Runner(config, settings, budget), "leeway-runner")
     if not worker:
         config.pluginmanager.register(Reporter(config, settings), "leeway-reporter")
@@ -40,7 +42,7 @@ def rng(request: pytest.FixtureRequest) -> "np.random.Generator":
     import numpy as np
 
     item = request.node
-    if (seed := item.stash.get(SEED, None)) is None:
+    if (seed := item.stash.get(_settings.SEED, None)) is None:
         run = _settings.requested_seed(request.config) or _settings.Seed(0)
         seed = _settings.seed_for(item.nodeid, run, _settings.marker_arguments(item).get("seed"))
     return np.random.default_rng(seed)

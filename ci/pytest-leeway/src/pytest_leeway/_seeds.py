@@ -68,23 +68,28 @@ def seed_all(seed: int) -> None:
             seed_framework(module, seed)
 
 
-_held: tuple[Any, Any] | None = None
+State = tuple[Any, Any]
 
 
-def hold() -> None:
-    """Note the state of the generators that pytest-randomly is about to reseed."""
+def snapshot() -> State:
+    """The state of `random` and of NumPy's global generator."""
     import numpy as np
 
-    global _held  # noqa: PLW0603
-    _held = random.getstate(), np.random.get_state(legacy=False)
+    return random.getstate(), np.random.get_state(legacy=False)
+
+
+def restore(state: State) -> None:
+    import numpy as np
+
+    random.setstate(state[0])
+    np.random.set_state(state[1])
+
+
+held: State | None = None
+"""What to put back the next time that pytest-randomly reseeds."""
 
 
 def undo_foreign_seeding(_seed: int) -> None:
-    """Put back what `hold` noted. pytest-randomly calls this entry point after it reseeds."""
-    global _held  # noqa: PLW0603
-    if _held is not None:
-        import numpy as np
-
-        random.setstate(_held[0])
-        np.random.set_state(_held[1])
-        _held = None
+    """pytest-randomly's entry point, which it calls after it has seeded the generators."""
+    if held is not None:
+        restore(held)

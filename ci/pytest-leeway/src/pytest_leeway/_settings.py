@@ -4,20 +4,27 @@ import argparse
 import math
 import os
 import secrets
+import shlex
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import pytest
 
 from . import _seeds
+
+SEED = pytest.StashKey[int]()
+"""On an item: the seed of the attempt in progress."""
 
 
 class Seed(NamedTuple):
     run: int
     pinned: int | None = None
     """A seed for every selected test, in place of the one derived from its id."""
+
+    def __str__(self) -> str:
+        return str(self.run) if self.pinned is None else f"{self.run}:{self.pinned}"
 
 
 def _whole(text: str, low: int, limit: float, wanted: str) -> int:
@@ -54,16 +61,17 @@ def _max_ratio(text: str) -> float:
 def add_options(parser: pytest.Parser) -> None:
     group = parser.getgroup("leeway", "leeway: seeds, and retries of small tolerance misses")
 
-    def option(name: str, text: str, *, ini: bool = False, **kwargs: Any) -> None:
-        flag = "--" + name.replace("_", "-")
-        group.addoption(flag, dest=name, default=None, help=text, **kwargs)
+    def option(
+        name: str, text: str, ini: Literal["bool", "int", "float"] | None = None, **kwargs: Any
+    ) -> None:
+        group.addoption(f"--{name.replace('_', '-')}", dest=name, default=None, help=text, **kwargs)
         if ini:
-            parser.addini(name, text, type="bool" if "action" in kwargs else "string")
+            parser.addini(name, text, type=ini, default=None)
 
     option(
         "leeway",
         "Seed every test and retry small tolerance misses. Any --leeway-* flag implies it.",
-        ini=True,
+        ini="bool",
         action="store_true",
     )
     option(
@@ -72,57 +80,57 @@ def add_options(parser: pytest.Parser) -> None:
         type=_seed,
         metavar="RUN[:TEST]",
     )
-    option("leeway_strict", "Fail flaky tests.", ini=True, action="store_true")
+    option("leeway_strict", "Fail flaky tests.", ini="bool", action="store_true")
     option(
         "leeway_max_ratio",
         "The largest miss that is retried, in multiples of the tolerance (default: 5).",
-        ini=True,
+        ini="float",
         type=_max_ratio,
         metavar="RATIO",
     )
     option(
         "leeway_budget",
         "Retries allowed in the whole run (default: 45, plus one for every four tests).",
-        ini=True,
+        ini="int",
         type=_budget,
+        metavar="N",
+    )
+    option(
+        "leeway_survey",
+        "Run each selected test on N seeds, give its failure rate and propose tolerances.",
+        type=_survey,
         metavar="N",
     )
     option("leeway_report", "Write a JSON report.", type=Path, metavar="FILE")
 
 
 def is_enabled(config: pytest.Config) -> bool:
-    return _ini_flag(config, "leeway") or any(
+    return bool(_flag_or_ini(config, "leeway")) or any(
         value is not None
         for name, value in vars(config.option).items()
         if name.partition("_")[0] == "leeway"
     )
 
 
-def _ini_flag(config: pytest.Config, name: str) -> bool:
-    try:
-        return bool(config.getini(name))
-    except (TypeError, ValueError) as error:
-        raise pytest.UsageError(f"{name}: expected true or false ({error})") from None
-
-
-def _parse(source: str, parse: Callable[[str], Any], value: object) -> Any:
-    try:
-        return parse(str(value))
-    except argparse.ArgumentTypeError as error:
-        raise pytest.UsageError(f"{source}: {error}") from None
-
-
-def _flag_or_ini(config: pytest.Config, name: str, parse: Callable[[str], Any]) -> Any:
+def _flag_or_ini(
+    config: pytest.Config, name: str, parse: Callable[[str], Any] | None = None
+) -> Any:
     if (value := config.getoption(name)) is not None:
         return value
-    text = config.getini(name)
-    return _parse(name, parse, text) if text != "" else None
+    try:
+        value = config.getini(name)
+        return parse(str(value)) if parse and value is not None else value
+    except (argparse.ArgumentTypeError, TypeError, ValueError, pytest.UsageError) as error:
+        raise pytest.UsageError(f"{name}: {error}") from None
 
 
 def requested_seed(config: pytest.Config) -> Seed | None:
     seed: Seed | None = config.getoption("leeway_seed")
     if seed is None and (text := os.environ.get("LEEWAY_SEED")):
-        seed = _parse("LEEWAY_SEED", _seed, text)
+        try:
+            return _seed(text)
+        except argparse.ArgumentTypeError as error:
+            raise pytest.UsageError(f"LEEWAY_SEED: {error}") from None
     return seed
 
 
@@ -132,6 +140,7 @@ class Settings:
     strict: bool
     max_ratio: float
     budget: int | None
+    survey: int | None
     report: Path | None
 
     @classmethod
@@ -141,9 +150,10 @@ class Settings:
         report = config.getoption("leeway_report")
         return cls(
             seed=seed if run_seed is None else seed._replace(run=run_seed),
-            strict=config.getoption("leeway_strict") or _ini_flag(config, "leeway_strict"),
+            strict=bool(_flag_or_ini(config, "leeway_strict")),
             max_ratio=_flag_or_ini(config, "leeway_max_ratio", _max_ratio) or 5.0,
             budget=_flag_or_ini(config, "leeway_budget", _budget),
+            survey=config.getoption("leeway_survey"),
             report=report and config.invocation_params.dir / report.expanduser(),
         )
 
@@ -159,12 +169,16 @@ def marker_arguments(item: pytest.Item) -> dict[str, Any]:
     """The arguments of the item's `leeway` markers. The nearest marker wins."""
     found: dict[str, Any] = {}
     for mark in item.iter_markers("leeway"):
-        source = f"{item.nodeid}: the leeway marker"
         if mark.args or not mark.kwargs.keys() <= _MARKER_ARGUMENTS.keys():
-            raise pytest.UsageError(f"{source} takes only the keywords seed and max_ratio")
+            pytest.fail("The leeway marker takes only seed= and max_ratio=", pytrace=False)
         for name, value in mark.kwargs.items():
-            if value is not None:
-                found.setdefault(name, _parse(f"{source}'s {name}", _MARKER_ARGUMENTS[name], value))
+            if value is None:
+                continue
+            try:
+                found.setdefault(name, _MARKER_ARGUMENTS[name](str(value)))
+            except argparse.ArgumentTypeError as error:
+                message = f"The leeway marker's {name}: {error}"
+                raise pytest.fail.Exception(message, pytrace=False) from None
     return found
 
 
@@ -173,3 +187,13 @@ def seed_for(nodeid: str, seed: Seed, marked: int | None = None) -> int:
     if seed.pinned is not None:
         return seed.pinned
     return _seeds.derive(seed.run, _seeds.plain_id(nodeid)) if marked is None else marked
+
+
+def reproduce_command(config: pytest.Config, path: Path, nodeid: str, seed: Seed) -> str:
+    """A shell command that runs one test on one seed, from the folder where this run began."""
+    folder = config.invocation_params.dir
+    file = path.relative_to(folder) if path.is_relative_to(folder) else path
+    _, separator, name = _seeds.plain_id(nodeid).partition("::")
+    ini = config.getoption("inifilename")
+    words = ["pytest", *(("-c", str(ini)) if ini else ()), f"{file}{separator}{name}"]
+    return shlex.join([*words, f"--leeway-seed={seed}"])

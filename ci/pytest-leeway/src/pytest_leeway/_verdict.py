@@ -14,7 +14,7 @@ class Attempt(TypedDict):
     seed: int
     outcome: Literal["passed", "missed", "error", "skipped"]
     ratio: float | None
-    """The ratio of the miss, or the highest ratio of a passing attempt's checks."""
+    """The ratio, when the attempt missed."""
 
 
 class Rate(TypedDict):
@@ -30,7 +30,7 @@ class Decision(NamedTuple):
     reason: str
 
 
-def decide(attempts: Sequence[Attempt], max_ratio: float) -> Decision | None:
+def decide(attempts: Sequence[Attempt], max_ratio: float, *, pinned: bool) -> Decision | None:
     """Judge a first failure, its replay and the fresh seeds so far. None asks for one more."""
     last = attempts[-1]
     ratio = last["ratio"] or 0.0
@@ -39,9 +39,11 @@ def decide(attempts: Sequence[Attempt], max_ratio: float) -> Decision | None:
     if last["outcome"] == "skipped":
         return Decision(False, "a retry was skipped, so the miss stands")
     if last["outcome"] == "missed" and math.isinf(ratio):
-        return Decision(False, "a miss with an infinite ratio, such as NaN, is never retried")
-    if last["outcome"] == "missed" and (ratio > max_ratio or max_ratio == 1):
-        return Decision(False, f"only a miss with a ratio up to {max_ratio:g} is retried")
+        return Decision(False, "an infinite ratio (NaN, or no tolerance) is never retried")
+    if last["outcome"] == "missed" and ratio > max_ratio:
+        return Decision(False, f"a miss with a ratio above {max_ratio:g} is never retried")
+    if pinned and len(attempts) == 2 and ratio == attempts[0]["ratio"]:
+        return Decision(False, "the seed is pinned, and its replay missed by the same ratio")
     fresh = attempts[2:]
     misses = [attempt for attempt in fresh if attempt["outcome"] == "missed"]
     tally = f"{len(misses)} of {len(fresh)} retries missed"
@@ -59,8 +61,8 @@ def kind(attempts: Sequence[Attempt]) -> Literal["unlucky-input", "nondeterminis
 
 def rate(attempts: Sequence[Attempt]) -> Rate:
     """The share of attempts that failed, with Wilson's 95% interval."""
-    trials = len(attempts)
-    failures = sum(attempt["outcome"] != "passed" for attempt in attempts)
+    trials = sum(attempt["outcome"] != "skipped" for attempt in attempts)
+    failures = trials - sum(attempt["outcome"] == "passed" for attempt in attempts)
     z = 1.959964
     centre = (failures + z * z / 2) / (trials + z * z)
     spread = z * math.sqrt(failures * (trials - failures) / trials + z * z / 4) / (trials + z * z)
@@ -71,3 +73,8 @@ def rate(attempts: Sequence[Attempt]) -> Rate:
         "low": centre - spread if failures else 0.0,
         "high": centre + spread if failures < trials else 1.0,
     }
+
+
+def format_rate(rate: Rate) -> str:
+    estimate, low, high = (f"{100 * rate[key]:.3g}%" for key in ("estimate", "low", "high"))
+    return f"{rate['failures']} of {rate['trials']} runs failed: {estimate} ({low} to {high})"

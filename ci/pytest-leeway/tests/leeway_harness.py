@@ -1,0 +1,110 @@
+"""Runs small suites through the real plugin, with only the other plugins that a test names."""
+
+import json
+import re
+import shlex
+import textwrap
+from dataclasses import dataclass
+from importlib.util import find_spec
+
+# pytester unloads whatever a test is the first to import, which compiled modules do not survive.
+import numpy.random
+import numpy.testing  # noqa: F401
+import pytest
+
+HEADER = """\
+import json, os, random, unittest
+import numpy as np
+import pytest
+from pytest_leeway import assert_close
+
+def log(value):
+    with open("log.jsonl", "a") as file:
+        file.write(json.dumps(value) + "\\n")
+
+def check(ratio):
+    assert_close(float(ratio), 0.0, rtol=0, atol=1)
+
+def script(*ratios):
+    '''The ratio of each attempt in turn. After the last, they pass.'''
+    return iter([*ratios, *[0] * 1000]).__next__
+
+"""
+_MODULES = {
+    "xdist": "xdist",
+    "randomly": "pytest_randomly",
+    "rerunfailures": "pytest_rerunfailures",
+    "benchmark": "pytest_benchmark",
+}
+
+
+def require(module):
+    """Skip unless an isolated run could import `module`. Unlike importorskip, it loads nothing."""
+    if find_spec(module) is None:
+        pytest.skip(f"{module} is not installed")
+
+
+@dataclass
+class Run:
+    result: pytest.RunResult
+    report: dict | None
+    log: list
+
+    @property
+    def output(self):
+        return f"{self.result.stdout}\n{self.result.stderr}"
+
+    @property
+    def test(self):
+        (only,) = self.report["tests"]
+        return only
+
+    def by_name(self, field):
+        return {test["id"].partition("::")[2]: test[field] for test in self.report["tests"]}
+
+    @property
+    def printed_command(self):
+        """The arguments of the first command that the run offers for reproducing a failure."""
+        program, *arguments = shlex.split(re.search(r"Reproduce: (.*)", self.output)[1])
+        assert program == "pytest"
+        return arguments
+
+
+@dataclass
+class Suite:
+    pytester: pytest.Pytester
+
+    def write(self, source, name="test_it.py"):
+        path = self.pytester.path / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(HEADER + textwrap.dedent(source), encoding="utf-8")
+        return self
+
+    def run(self, *arguments, seed=1, plugins=(), isolated=False):
+        """Run with leeway on. A seed of None leaves the choice to it."""
+        seeded = () if seed is None else (f"--leeway-seed={seed}",)
+        flags = ("--leeway", "--leeway-report=report.json", *seeded, *arguments)
+        return self.run_plain(*flags, plugins=plugins, isolated=isolated)
+
+    def run_plain(self, *arguments, plugins=(), isolated=False):
+        report, log = self.pytester.path / "report.json", self.pytester.path / "log.jsonl"
+        report.unlink(missing_ok=True)
+        log.write_text("")
+        flags = ["-p", "leeway", "-p", "no:cacheprovider"]
+        for plugin in plugins:
+            require(_MODULES[plugin])
+            flags += ["-p", plugin]
+        # Other plugins keep state in their modules, which the outer run may be using.
+        if isolated or plugins:
+            result = self.pytester.runpytest_subprocess(*flags, *arguments, timeout=300)
+        else:
+            result = self.pytester.runpytest_inprocess(*flags, *arguments)
+        return Run(
+            result,
+            json.loads(report.read_text(), parse_constant=_not_json) if report.exists() else None,
+            [json.loads(line) for line in log.read_text().splitlines()],
+        )
+
+
+def _not_json(constant):
+    raise ValueError(f"{constant} is not JSON")

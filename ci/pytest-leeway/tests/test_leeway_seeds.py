@@ -1,0 +1,148 @@
+import re
+
+import numpy as np
+import pytest
+from leeway_harness import require
+
+from pytest_leeway import _seeds
+
+DRAWS = """
+    at_import = np.random.rand()
+
+    @pytest.fixture(scope="session")
+    def shared():
+        return np.random.rand()
+
+    @pytest.fixture
+    def own():
+        return random.random()
+
+    @pytest.mark.xdist_group("group")
+    @pytest.mark.parametrize("n", range(4))
+    def test_it(n, shared, own, rng):
+        log([n, at_import, shared, own, random.random(), np.random.rand(), rng.random()])
+"""
+
+
+def test_derived_seeds_never_change_between_releases():
+    assert _seeds.derive(1, "test_it.py::test_it") == 969725794
+
+
+def test_every_generator_differs_by_test_and_by_run_seed(suite):
+    first, second = suite.write(DRAWS).run().log, suite.run(seed=2).log
+    assert len({value for row in first for value in row[3:]}) == 16
+    assert not {v for row in first for v in row[1:]} & {v for row in second for v in row[1:]}
+
+
+def test_selection_does_not_change_a_tests_numbers(suite):
+    assert suite.write(DRAWS).run().log[2:3] == suite.run("test_it.py::test_it[2]").log
+
+
+@pytest.mark.parametrize(
+    ("plugin", "flags"),
+    [("xdist", ["-n2", "--dist=loadgroup"]), ("randomly", ["--randomly-seed=3"])],
+)
+def test_workers_and_shuffling_do_not_change_a_tests_numbers(suite, plugin, flags):
+    run = suite.write(DRAWS).run(*flags, seed=None, plugins=[plugin])
+    assert sorted(run.log) == suite.run(seed=run.report["seed"]).log
+
+
+def test_the_seed_is_random_printed_and_replayed_from_the_environment(suite, monkeypatch):
+    first, second = suite.write(DRAWS).run(seed=None), suite.run(seed=None)
+    assert first.log != second.log
+    monkeypatch.setenv("LEEWAY_SEED", re.search(r"leeway: --leeway-seed=(\d+)", first.output)[1])
+    assert suite.run(seed=None).log == first.log
+    assert suite.run(seed=second.report["seed"]).log == second.log
+
+
+def test_the_marker_pins_a_seed_and_its_miss_gets_no_other(suite):
+    run = suite.write("""
+        pytestmark = pytest.mark.leeway(seed=3, max_ratio=9)
+
+        @pytest.mark.leeway(seed=7)
+        def test_it(rng):
+            log(rng.random())
+            check(8)
+    """).run()
+    assert run.log == [np.random.default_rng(7).random()] * 2
+    assert (run.test["seed"], run.test["verdict"]) == (7, "failed")
+
+
+def test_a_fixtures_own_seeding_holds_in_the_body(suite):
+    run = suite.write("""
+        class TestIt:
+            def setup_method(self):
+                np.random.seed(0)
+
+            def test_it(self):
+                log(np.random.rand())
+    """).run()
+    assert run.log == [np.random.RandomState(0).rand()]
+
+
+def test_the_printed_command_fails_on_the_same_numbers_whatever_the_id(suite):
+    suite.write(
+        """
+        @pytest.fixture(scope="module")
+        def shared():
+            return random.random()
+
+        @pytest.mark.parametrize("text", ["it's $(a) `b` @c; é"])
+        def test_it(text, rng, shared):
+            log([rng.random(), shared])
+            check(2)
+        """,
+        "my tests/test_it.py",
+    )
+    first = suite.run(seed=None)
+    again = suite.run_plain(*first.printed_command)
+    again.result.assert_outcomes(failed=1)
+    assert again.log[0] == first.log[0]
+
+
+CRASH = "def test_it(rng):\n    log(rng.random())\n    os._exit(70)"
+
+
+def test_a_crash_leaves_the_seed_on_the_terminal_and_in_the_report(suite):
+    run = suite.write(CRASH).run("-qq", seed=None, isolated=True)
+    assert (run.result.ret, run.report["finished"]) == (70, False)
+    assert f"--leeway-seed={run.report['seed']}" in run.output
+    assert suite.run(seed=run.report["seed"], isolated=True).log == run.log
+
+
+def test_a_crashed_worker_is_a_failed_test_with_its_seed(suite):
+    run = suite.write(CRASH).run("-n1", "--max-worker-restart=0", plugins=["xdist"])
+    assert run.test["verdict"] == "failed"
+    assert run.log == [np.random.default_rng(run.test["seed"]).random()]
+    assert run.printed_command == ["test_it.py::test_it", "--leeway-seed=1"]
+
+
+@pytest.mark.parametrize("name", ["torch", "ferrule"])
+def test_a_framework_is_seeded_even_in_the_test_that_imports_it(suite, name):
+    require(name)
+    run = suite.write(f"""
+        @pytest.mark.parametrize("n", range(2))
+        def test_it(n):
+            import {name} as framework
+            drawn = framework.rand(3)
+            framework.manual_seed(5)
+            assert_close(drawn, framework.rand(3))
+    """).run(seed="1:5", isolated=True)
+    run.result.assert_outcomes(passed=2)
+
+
+def test_cupy_is_seeded_where_it_has_a_gpu_and_left_alone_where_it_has_none(suite):
+    require("cupy")
+    run = suite.write("""
+        import cupy
+
+        def test_without_a_gpu(): ...
+
+        def test_with_one():
+            try:
+                drawn = cupy.random.rand(3)
+            except cupy.cuda.runtime.CUDARuntimeError:
+                pytest.skip()
+            assert_close(drawn, cupy.random.RandomState(5).rand(3))
+    """).run(seed="1:5", isolated=True)
+    assert (run.result.ret, run.by_name("verdict")["test_without_a_gpu"]) == (0, "passed")
