@@ -1,0 +1,29 @@
+find_package(Threads REQUIRED)
+
+add_library(ferrule_cpu STATIC
+  allocator.cpp conv.cpp isa.cpp loss.cpp pointwise.cpp pool.cpp product.cpp threads.cpp)
+target_include_directories(ferrule_cpu PUBLIC .)
+target_compile_options(ferrule_cpu PRIVATE -Wall -Wextra)
+target_link_libraries(ferrule_cpu PUBLIC Threads::Threads)
+
+# Compiles simd/routines.cpp once more, with the flags that follow the name.
+function(add_instruction_set name)
+  add_library(simd_${name} OBJECT simd/routines.cpp)
+  target_include_directories(simd_${name} PRIVATE .)
+  target_compile_definitions(simd_${name} PRIVATE FERRULE_ISA=${name})
+  target_compile_options(simd_${name} PRIVATE -Wall -Wextra -ffp-contract=fast ${ARGN})
+  target_sources(ferrule_cpu PRIVATE $<TARGET_OBJECTS:simd_${name}>)
+endfunction()
+
+include(CheckCXXSymbolExists)
+check_cxx_symbol_exists(__x86_64__ "" FERRULE_X86_64)
+check_cxx_symbol_exists(__aarch64__ "" FERRULE_AARCH64)
+if(FERRULE_X86_64)
+  add_instruction_set(avx512 -mavx512f -mfma)
+  add_instruction_set(avx2 -mavx2 -mfma)
+endif()
+if(FERRULE_AARCH64)
+  add_instruction_set(neon)  # Every AArch64 processor has it, so it is the baseline there.
+else()
+  add_instruction_set(baseline)
+endif()

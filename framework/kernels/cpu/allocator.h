@@ -1,0 +1,37 @@
+// Aligned memory that is kept for reuse. A training step asks for the same sizes each time, and
+// malloc would hand the large ones back to the system, to be faulted in again page by page.
+#pragma once
+
+#include <cstddef>
+
+#include "isa.h"
+
+namespace ferrule {
+
+class Memory {
+ public:
+  // Uninitialised. Throws std::bad_alloc.
+  explicit Memory(std::size_t bytes);
+  ~Memory();
+  Memory(const Memory&) = delete;
+  Memory& operator=(const Memory&) = delete;
+
+  void* data() const { return data_; }
+  std::size_t size() const { return size_; }
+
+ private:
+  void* data_;
+  std::size_t size_;
+};
+
+template <class T>
+class Scratch {
+ public:
+  explicit Scratch(Index count) : memory_(count * sizeof(T)) {}
+  T* data() const { return static_cast<T*>(memory_.data()); }
+
+ private:
+  Memory memory_;
+};
+
+}  // namespace ferrule

@@ -1,0 +1,121 @@
+// A register of floats for the instruction set being compiled. Everything in simd/ has internal
+// linkage and uses no library templates; isa.h says why.
+#pragma once
+
+#if defined(__AVX2__)
+#include <immintrin.h>
+#endif
+
+#include "isa.h"
+
+#define FERRULE_INLINE inline __attribute__((always_inline))
+#define FERRULE_UNROLL _Pragma("GCC unroll 16")
+
+namespace ferrule {
+namespace {
+
+#if defined(__AVX512F__)
+constexpr int kLanes = 16, kTileVectors = 4;  // 6 x 4 sums in 32 registers
+#elif defined(__AVX2__)
+constexpr int kLanes = 8, kTileVectors = 3;  // 4 x 3 or 6 x 2 sums in 16 registers
+#elif defined(__aarch64__)
+constexpr int kLanes = 4, kTileVectors = 4;
+#else
+constexpr int kLanes = 4, kTileVectors = 2;  // Without fused multiply-add, products need room too.
+#endif
+
+using Floats = float __attribute__((vector_size(4 * kLanes)));
+using Ints = std::int32_t __attribute__((vector_size(4 * kLanes)));
+
+constexpr float kInfinity = __builtin_inff();
+
+constexpr Index min(Index a, Index b) { return a < b ? a : b; }
+
+FERRULE_INLINE Floats splat(float x) { return x - Floats{}; }
+
+template <class Vector = Floats>
+FERRULE_INLINE Vector load(const void* from) {
+  Vector v;
+  __builtin_memcpy(&v, from, sizeof v);
+  return v;
+}
+
+template <class Vector>
+FERRULE_INLINE void store(void* to, Vector v) {
+  __builtin_memcpy(to, &v, sizeof v);
+}
+
+// True in the first `count` lanes.
+FERRULE_INLINE Ints first_lanes(int count) {
+  static constexpr std::int32_t kLaneNumbers[] = {0, 1, 2,  3,  4,  5,  6,  7,
+                                                  8, 9, 10, 11, 12, 13, 14, 15};
+  return load<Ints>(kLaneNumbers) < count;
+}
+
+// Reads `count` lanes, from 1 to kLanes, and nothing beyond. The others are zero.
+FERRULE_INLINE Floats load(const void* from, int count) {
+  if (count == kLanes) return load(from);
+#if defined(__AVX512F__)
+  return _mm512_maskz_loadu_ps(__mmask16((1u << count) - 1), from);
+#elif defined(__AVX2__)
+  return _mm256_maskload_ps(static_cast<const float*>(from), __m256i(first_lanes(count)));
+#else
+  const auto lane = [&](int i) {
+    return i < count ? load<float>(static_cast<const float*>(from) + i) : 0.0f;
+  };
+  return Floats{lane(0), lane(1), lane(2), 0.0f};
+#endif
+}
+
+// Writes `count` lanes, from 1 to kLanes, and nothing beyond.
+FERRULE_INLINE void store(void* to, Floats v, int count) {
+  if (count == kLanes) return store(to, v);
+#if defined(__AVX512F__)
+  _mm512_mask_storeu_ps(to, __mmask16((1u << count) - 1), v);
+#else
+  float* out = static_cast<float*>(to);
+#if defined(__AVX2__)
+  // In pieces, because AVX2's masked store is microcoded on AMD processors.
+  __m128 rest = _mm256_castps256_ps128(v);
+  if (count & 4) {
+    store(out, rest);
+    rest = _mm256_extractf128_ps(v, 1);
+    out += 4;
+  }
+#else
+  Floats rest = v;
+#endif
+  if (count & 2) {
+    store(out, __builtin_shufflevector(rest, rest, 0, 1));
+    rest = __builtin_shufflevector(rest, rest, 2, 3, 2, 3);
+    out += 2;
+  }
+  if (count & 1) store(out, rest[0]);
+#endif
+}
+
+// Calls body(start, lanes) along `count` floats. Only the last call can be short.
+template <class Body>
+FERRULE_INLINE void for_each_vector(Index count, const Body& body) {
+  Index i = 0;
+  for (; i + kLanes <= count; i += kLanes) body(i, kLanes);
+  if (i < count) body(i, int(count - i));
+}
+
+// e^x for x <= 0, as 2^n e^r with |r| <= ln(2) / 2. NaN stays NaN; below e^-87 the result is zero.
+FERRULE_INLINE Floats exp_nonpositive(Floats x) {
+  constexpr float kRounder = 0x1.8p23f;  // Adding it leaves the nearest integer in the low bits.
+  constexpr float kLog2E = 1.44269504f, kLn2High = 0.693359375f, kLn2Low = -2.12194440e-4f;
+  const Floats shifted = x * kLog2E + kRounder;
+  const Floats n = shifted - kRounder;
+  const Floats r = x - n * kLn2High - n * kLn2Low;
+  constexpr float kTaylor[] = {1.0f / 720, 1.0f / 120, 1.0f / 24, 1.0f / 6, 0.5f, 1, 1};
+  Floats series = splat(1.0f / 5040);
+  FERRULE_UNROLL
+  for (const float coefficient : kTaylor) series = series * r + coefficient;
+  const Floats power_of_two = Floats((((Ints(shifted) & 0xff) + 127) & 0xff) << 23);
+  return x < -87.0f ? Floats{} : series * power_of_two;
+}
+
+}  // namespace
+}  // namespace ferrule

@@ -1,0 +1,57 @@
+// The thread pool. Work is cut into tasks by the thread count alone, never by which thread is
+// free, so results repeat from run to run.
+#pragma once
+
+#include <algorithm>
+
+#include "isa.h"
+
+namespace ferrule {
+
+inline constexpr int kMaxThreads = 1024;
+
+// Unless set, the number of processors that this process may run on.
+int thread_count();
+void set_thread_count(int count);
+
+constexpr Index ceil_div(Index a, Index b) { return (a + b - 1) / b; }
+
+struct Range {
+  Index begin, end;
+
+  Index size() const { return end - begin; }
+
+  // One of `count` nearly equal parts, cut at multiples of `unit` from the start.
+  Range part(Index index, Index count, Index unit = 1) const {
+    const Index units = ceil_div(size(), unit);
+    const auto cut = [&](Index i) {
+      return std::min(end, begin + (units / count * i + std::min(i, units % count)) * unit);
+    };
+    return {cut(index), cut(index + 1)};
+  }
+};
+
+void run_tasks(Index count, void (*call)(const void* context, Index task), const void* context);
+
+// Calls body(0) ... body(count - 1) and waits. The first exception thrown is thrown again here.
+template <class Body>
+void parallel_tasks(Index count, const Body& body) {
+  run_tasks(
+      count, [](const void* context, Index task) { (*static_cast<const Body*>(context))(task); },
+      &body);
+}
+
+// How many tasks are worth making of a pass over this many floats.
+inline Index task_count(Index floats) {
+  constexpr Index kFloatsPerTask = 16384;
+  return std::clamp<Index>(floats / kFloatsPerTask, 1, 4 * thread_count());
+}
+
+// Calls body(range) on ranges that cover `count` items, each touching about `floats` floats.
+template <class Body>
+void parallel_for(Index count, Index floats, const Body& body) {
+  const Index tasks = std::min(count, task_count(count * floats));
+  parallel_tasks(tasks, [&](Index task) { body(Range{0, count}.part(task, tasks)); });
+}
+
+}  // namespace ferrule

@@ -1,0 +1,48 @@
+# Each .cu file becomes a fatbin that the driver loads at run time. Nothing is linked against CUDA,
+# so CMake's CUDA language, with its checks and its runtime library, is not needed.
+if(NOT "$ENV{CUDACXX}" STREQUAL "")
+  set(nvcc "$ENV{CUDACXX}")
+else()
+  find_program(nvcc nvcc NO_CACHE)
+  if(NOT nvcc)
+    message(FATAL_ERROR "FERRULE_CUDA is set, but nvcc is not on PATH. Set CUDACXX to its path.")
+  endif()
+endif()
+
+# The wheel is compressed anyway, and plain fatbins load on every driver and can be inspected.
+set(flags -std=c++17 -O3 -Xptxas=-warn-spills --no-compress)
+if(NOT "$ENV{CUDAHOSTCXX}" STREQUAL "")
+  list(APPEND flags -ccbin "$ENV{CUDAHOSTCXX}")
+endif()
+
+set(architectures "$ENV{CUDAARCHS}")
+if(NOT architectures)
+  set(architectures 75-real 80-real 90-real 100-real 120)
+endif()
+foreach(architecture IN LISTS architectures)
+  if(NOT architecture MATCHES "^([0-9]+[af]?)(-real|-virtual)?$")
+    message(FATAL_ERROR "CUDAARCHS has '${architecture}'. Use entries like 80, 80-real or 80-virtual.")
+  endif()
+  set(number "${CMAKE_MATCH_1}")
+  if(NOT "${CMAKE_MATCH_2}" STREQUAL "-virtual")
+    list(APPEND flags "-gencode=arch=compute_${number},code=sm_${number}")
+  endif()
+  if(NOT "${CMAKE_MATCH_2}" STREQUAL "-real")
+    list(APPEND flags "-gencode=arch=compute_${number},code=compute_${number}")
+  endif()
+endforeach()
+
+foreach(name loss pointwise pool product reduce)
+  set(source "${CMAKE_CURRENT_SOURCE_DIR}/${name}.cu")
+  set(fatbin "${CMAKE_CURRENT_BINARY_DIR}/${name}.fatbin")
+  add_custom_command(
+    OUTPUT "${fatbin}"
+    COMMAND "${nvcc}" -fatbin ${flags} -MD -MF ${name}.d -o ${name}.fatbin "${source}"
+    DEPENDS "${source}"
+    DEPFILE "${CMAKE_CURRENT_BINARY_DIR}/${name}.d"
+    COMMENT "Compiling ${name}.cu"
+    VERBATIM)
+  list(APPEND fatbins "${fatbin}")
+endforeach()
+add_custom_target(fatbins ALL DEPENDS ${fatbins})
+install(FILES ${fatbins} DESTINATION ferrule/_fatbins)

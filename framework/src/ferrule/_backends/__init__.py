@@ -1,0 +1,23 @@
+"""Which back end serves each device."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ferrule._backends.base import Backend
+from ferrule._backends.cpu import CpuBackend, chosen_kernels
+
+CPU_KERNELS = chosen_kernels()
+
+# Tests put other back ends here: the reference, each instruction set, and CUDA on the host.
+active: dict[str, Backend[Any]] = {"cpu": CpuBackend(CPU_KERNELS)}
+
+
+def get(device: str) -> Backend[Any]:
+    if device not in active:
+        # Importing CuPy is slow, so it waits until a GPU is asked for.
+        from ferrule._backends.cuda.backend import CudaBackend
+        from ferrule._backends.cuda.driver import CupyDriver
+
+        active[device] = CudaBackend(CupyDriver())
+    return active[device]

@@ -1,0 +1,110 @@
+"""Argument checks that several ops share. Each error starts with the op's name."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+from ferrule import _tensor
+from ferrule._layout import Pair, Shape, Window
+
+IntOrPair: TypeAlias = int | Sequence[int]
+
+_MAX_WINDOW = 2**31 - 1
+
+
+def tensors(op: str, **arguments: object) -> None:
+    for name, value in arguments.items():
+        if not isinstance(value, _tensor.Tensor):
+            raise TypeError(
+                f"{op}: {name} must be a Tensor, not {type(value).__name__}; "
+                "make one with ferrule.tensor()"
+            )
+
+
+def floats(op: str, **arguments: _tensor.Tensor | None) -> None:
+    """All must be tensors of one floating point type. Only `bias` may be None."""
+    if "bias" in arguments and arguments["bias"] is None:
+        del arguments["bias"]
+    tensors(op, **arguments)
+    dtypes = {name: value.dtype for name, value in arguments.items() if value is not None}
+    first, *others = set(dtypes.values())
+    if others or first.kind != "f":
+        got = ", ".join(f"{name} is {dtype}" for name, dtype in dtypes.items())
+        raise RuntimeError(
+            f"{op}: expected one floating point dtype, but {got}; convert with .float()"
+        )
+
+
+def alike(op: str, model: _tensor.Tensor, **arguments: _tensor.Tensor) -> None:
+    """All must have the dtype, shape and device of `model`."""
+    tensors(op, **arguments)
+    for name, value in arguments.items():
+        wanted, got = ((x.dtype, x.shape, x._array.device) for x in (model, value))
+        if wanted != got:
+            describe = "{} of shape {} on {}".format
+            raise RuntimeError(f"{op}: {name} must be {describe(*wanted)}, got {describe(*got)}")
+
+
+def bias(op: str, value: _tensor.Tensor | None, size: int) -> None:
+    if value is not None and value.shape != (size,):
+        raise RuntimeError(f"{op}: expected a bias of shape {(size,)}, got {value.shape}")
+
+
+def integer(op: str, name: str, value: Any) -> int:
+    try:
+        return operator.index(value)
+    except TypeError:
+        raise TypeError(f"{op}: {name} must be an integer, got {value!r}") from None
+
+
+def integers(op: str, name: str, values: Sequence[Any]) -> Shape:
+    """Reads `f(2, 3)` and `f((2, 3))` alike."""
+    if len(values) == 1 and isinstance(values[0], tuple | list):
+        values = values[0]
+    try:
+        return tuple(map(operator.index, values))
+    except TypeError:
+        raise TypeError(f"{op}: {name} must be integers, got {tuple(values)}") from None
+
+
+def dim(op: str, value: int, ndim: int) -> int:
+    """Counts from the front. A tensor with no dimensions answers to 0 and -1."""
+    count = max(ndim, 1)
+    value = integer(op, "dim", value)
+    if not -count <= value < count:
+        raise IndexError(f"{op}: dim {value} is out of range for {ndim} dimensions")
+    return value % count
+
+
+def pair(op: str, name: str, value: IntOrPair, least: int = 1) -> Pair:
+    values = integers(op, name, (value,))
+    if len(values) not in (1, 2) or min(values) < least or max(values) > _MAX_WINDOW:
+        raise ValueError(
+            f"{op}: {name} must be one or two integers from {least} to {_MAX_WINDOW}, got {value!r}"
+        )
+    return values[0], values[-1]
+
+
+def window(
+    op: str, kernel: IntOrPair, stride: IntOrPair, padding: IntOrPair, dilation: IntOrPair
+) -> Window:
+    return Window(
+        pair(op, "kernel_size", kernel),
+        pair(op, "stride", stride),
+        pair(op, "padding", padding, least=0),
+        pair(op, "dilation", dilation),
+    )
+
+
+def images(op: str, shape: Shape, sliding: Window) -> None:
+    if len(shape) not in (3, 4):
+        raise RuntimeError(
+            f"{op}: expected an input of shape (N, C, H, W) or (C, H, W), got {shape}"
+        )
+    if 0 in shape[-2:] or min(sliding.output_size(shape[-2:])) < 1:
+        raise RuntimeError(
+            f"{op}: images of size {shape[-2:]} are too small for kernel size {sliding.kernel} "
+            f"with padding {sliding.padding} and dilation {sliding.dilation}"
+        )

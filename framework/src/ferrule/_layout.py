@@ -1,0 +1,84 @@
+"""Shapes and strides, with no memory behind them. Strides may be in any unit."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple, TypeAlias
+
+Shape: TypeAlias = tuple[int, ...]
+Pair: TypeAlias = tuple[int, int]
+# Dimensions as they nest in memory, outermost first.
+Order: TypeAlias = tuple[int, ...]
+# One entry per dimension, in range and with positive steps, and None for each new one.
+Key: TypeAlias = tuple[int | slice | None, ...]
+
+CHANNELS_LAST: Order = (0, 2, 3, 1)
+
+
+class Window(NamedTuple):
+    """A window that slides over images. Each field is (height, width)."""
+
+    kernel: Pair
+    stride: Pair
+    padding: Pair
+    dilation: Pair
+
+    def output_size(self, size: Shape) -> Pair:
+        height, width = (
+            (extent + 2 * padding - dilation * (kernel - 1) - 1) // stride + 1
+            for extent, kernel, stride, padding, dilation in zip(size, *self, strict=True)
+        )
+        return height, width
+
+
+def order_of(strides: Shape) -> Order:
+    """Broadcast dimensions have no place in memory, so with any of them the order is row-major."""
+    dims = range(len(strides))
+    return tuple(dims if 0 in strides else sorted(dims, key=strides.__getitem__, reverse=True))
+
+
+def dense_strides(shape: Shape, order: Sequence[int], unit: int) -> Shape:
+    strides = [0] * len(shape)
+    for dim in reversed(order):
+        strides[dim] = unit
+        unit *= shape[dim] or 1
+    return tuple(strides)
+
+
+def is_dense(shape: Shape, strides: Shape, order: Sequence[int], unit: int) -> bool:
+    for dim in reversed(order):
+        if shape[dim] != 1 and strides[dim] != unit:
+            return 0 in shape
+        unit *= shape[dim]
+    return True
+
+
+def merge_dims(shape: Shape, *strides: Shape) -> list[tuple[int, Shape]]:
+    """The fewest (size, stride in each array) that walk these arrays alike, innermost first."""
+    merged: list[tuple[int, Shape]] = []
+    for size, *steps in reversed(list(zip(shape, *strides, strict=True))):
+        if size == 1:
+            continue
+        if merged and steps == [step * merged[-1][0] for step in merged[-1][1]]:
+            merged[-1] = (merged[-1][0] * size, merged[-1][1])
+        else:
+            merged.append((size, tuple(steps)))
+    return merged
+
+
+def view_strides(shape: Shape, strides: Shape, new_shape: Shape, unit: int) -> Shape | None:
+    """Strides that give the same elements a new shape, or None if that takes a copy."""
+    if is_dense(shape, strides, range(len(shape)), unit):
+        return dense_strides(new_shape, range(len(new_shape)), unit)
+    runs = iter(merge_dims(shape, strides))
+    left, step = 1, unit
+    result = []
+    for size in reversed(new_shape):
+        if left == 1 and size > 1:
+            left, (step,) = next(runs)
+        if left % size:
+            return None
+        result.append(step)
+        left //= size
+        step *= size
+    return tuple(reversed(result))

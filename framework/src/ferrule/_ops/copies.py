@@ -1,0 +1,57 @@
+"""Copies of a tensor in another layout, dtype or device."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from ferrule import _device, _dtypes
+from ferrule._autograd import record
+from ferrule._device import DeviceLike, device_type
+from ferrule._dispatch import dispatch
+from ferrule._dtypes import DType
+from ferrule._layout import Order, order_of
+
+if TYPE_CHECKING:
+    from ferrule._tensor import Tensor
+
+
+def copy(input: Tensor, dtype: DType, order: Order) -> Tensor:
+    source = input.dtype
+    (out,) = dispatch("copy", input, dtype, order)
+    return record("copy", out, (input,), lambda grad, _: (cast(grad, source),))
+
+
+def cast(input: Tensor, dtype: DType) -> Tensor:
+    return input if input.dtype == dtype else copy(input, dtype, order_of(input._array.strides))
+
+
+def move(input: Tensor, target: str) -> Tensor:
+    source = input._array.device
+    if source == target:
+        return input
+    if target == "cpu":
+        (out,) = dispatch("download", input)
+    else:
+        (out,) = dispatch("upload", input._read(), device=target)
+    return record("to", out, (input,), lambda grad, _: (move(grad, source),))
+
+
+def clone(input: Tensor) -> Tensor:
+    """A copy with its dimensions in the same order in memory."""
+    return copy(input, input.dtype, order_of(input._array.strides))
+
+
+def contiguous(input: Tensor) -> Tensor:
+    """The tensor itself if it is dense and row-major, or else a copy that is."""
+    return input if input.is_contiguous() else copy(input, input.dtype, tuple(range(input.ndim)))
+
+
+def to(
+    input: Tensor, device: DeviceLike | DType | None = None, dtype: DType | None = None
+) -> Tensor:
+    """Takes a device, a dtype or both. Returns the tensor itself if it has them already."""
+    if device is not None and not isinstance(device, str | _device.device):
+        device, dtype = None, device
+    if dtype is not None:
+        input = cast(input, _dtypes.checked("to", dtype))
+    return input if device is None else move(input, device_type(device))
