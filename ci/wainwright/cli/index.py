@@ -1,5 +1,175 @@
 """The commands that write, serve and check the site."""
 
+import contextlib
+import threading
+from collections import Counter
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated, Literal
+
 import typer
+from rich.text import Text
+
+from wainwright.cli.terminal import note, out
+from wainwright.errors import UsageError, WainwrightError
 
 app = typer.Typer()
+
+To = Annotated[
+    str,
+    typer.Option("--to", metavar="SITE", help="A folder, s3://BUCKET/PREFIX or git+URL@BRANCH."),
+]
+_SHOWN_PROBLEMS = 20
+
+
+class Skip(StrEnum):
+    OLD_FILES = "old-files"
+    MATRIX = "matrix"
+    INSTALL = "install"
+
+
+def _line(word: str, style: str, text: str) -> None:
+    out.print(Text.assemble((f"{word:<10}", style), text))
+
+
+@app.command()
+def publish(
+    to: To,
+    files: Annotated[
+        list[Path] | None, typer.Argument(metavar="FILE...", help="Wheels and sdists.")
+    ] = None,
+    channel: Annotated[
+        Literal["stable", "dev"] | None,
+        typer.Option(help="By default .dev versions go to dev, and all others to stable."),
+    ] = None,
+    docs: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="A built manual, to replace docs/.")
+    ] = None,
+    url: Annotated[
+        str | None,
+        typer.Option("--url", metavar="URL", help="The site's public address. It is remembered."),
+    ] = None,
+) -> None:
+    """Add wheels and sdists to a site, creating it if need be."""
+    from wainwright import index
+    from wainwright.index.storage import is_folder
+
+    published = index.publish(files or [], to, channel=channel, docs=docs, url=url)
+    for name in published.added:
+        _line("added", "green", name)
+    for name in published.unchanged:
+        _line("unchanged", "dim", name)
+    if docs:
+        _line("manual", "green", f"docs/ now holds {docs}")
+    if url:
+        _line("address", "green", url)
+    address = published.url or (Path(to).resolve().as_uri() if is_folder(to) else None)
+    if published.offers and not address:
+        note("give --url once, and the install commands are printed here and in the pages")
+    elif address:
+        for offer in published.offers:
+            out.print(f"\n{offer.project} {offer.version} from {offer.channel}:", style="bold")
+            out.print(f"  {index.install_command(address, **vars(offer))}")
+
+
+@app.command()
+def yank(
+    project: str,
+    version: Annotated[str, typer.Argument(help="Without a label, every variant of it.")],
+    to: To,
+    reason: Annotated[
+        str | None, typer.Option(metavar="TEXT", help="What installers and the pages show.")
+    ] = None,
+    variant: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Only this variant, such as cpu.")
+    ] = None,
+    undo: Annotated[bool, typer.Option("--undo", help="Restore a yanked version.")] = False,
+) -> None:
+    """Withdraw a version. Its files stay, and only an exact pin still installs them."""
+    from wainwright.index import changes
+
+    if undo == (reason is not None):
+        raise UsageError("give either --reason or --undo")
+    for name in changes.yank(to, project, version, reason=reason, variant=variant):
+        _line("restored" if undo else "yanked", "yellow", name)
+
+
+@app.command()
+def prune(
+    to: To,
+    keep: Annotated[int, typer.Option(metavar="N", help="Dev versions to keep of each project.")],
+    project: Annotated[str | None, typer.Option(metavar="NAME", help="Only this project.")] = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only list what would go.")] = False,
+) -> None:
+    """Delete old versions from the dev channel. Stable is never touched."""
+    from wainwright.index import changes
+    from wainwright.index.text import counted
+
+    pruned = changes.prune(to, keep=keep, project=project, dry_run=dry_run)
+    for (name, version), count in Counter((f.project, f.release) for f in pruned).items():
+        _line(
+            "would go" if dry_run else "pruned",
+            "yellow",
+            f"{name} {version}, {counted(count, 'file')}",
+        )
+    if not pruned:
+        out.print("Nothing to prune.")
+
+
+@app.command()
+def verify(
+    site: Annotated[
+        str, typer.Argument(metavar="URL", help="A live site, or anything that --to takes.")
+    ],
+    channel: Annotated[
+        Literal["stable", "dev"] | None, typer.Option(help="Only this channel.")
+    ] = None,
+    skip: Annotated[
+        list[Skip] | None, typer.Option(help="Leave out a check. May be repeated.")
+    ] = None,
+) -> None:
+    """Check a site's pages, links, hashes and matrix, and install each variant from it."""
+    from wainwright.index import layout, served
+    from wainwright.index import verify as checks
+    from wainwright.matrix import expected_cells
+
+    skipped = skip or []
+    matrix = None if Skip.MATRIX in skipped else expected_cells(Path.cwd())
+    if matrix is None and Skip.MATRIX not in skipped:
+        note("this folder holds no project, so there is no matrix to look for")
+    failed = []
+    live = site.startswith(("http://", "https://"))
+    with contextlib.nullcontext(site) if live else served(site) as url:
+        for check in checks.verify(
+            url,
+            logs=Path("build", "logs", "verify"),
+            channels=[channel] if channel else layout.CHANNELS,
+            matrix=matrix,
+            old_files=Skip.OLD_FILES not in skipped,
+            install=Skip.INSTALL not in skipped,
+        ):
+            verdict = ("skipped", "yellow") if check.skipped else ("ok", "green")
+            if check.problems:
+                verdict = ("failed", "bold red")
+                failed.append(check.name)
+            _line(*verdict, f"{check.name}: {check.about}")
+            for problem in check.problems[:_SHOWN_PROBLEMS]:
+                _line("", "", problem)
+            if (more := len(check.problems) - _SHOWN_PROBLEMS) > 0:
+                _line("", "", f"and {more:,} more")
+    if failed:
+        raise WainwrightError(f"the site failed these checks: {', '.join(dict.fromkeys(failed))}")
+
+
+@app.command()
+def serve(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", exists=True, file_okay=False)],
+    host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
+    port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes a free one.")] = 8000,
+) -> None:
+    """Serve a site's folder over HTTP until interrupted."""
+    from wainwright.index import served
+
+    with served(str(folder), host=host, port=port) as url, contextlib.suppress(KeyboardInterrupt):
+        out.print(f"Serving {folder} at {url}/ (Ctrl-C stops it)")
+        threading.Event().wait()

@@ -9,7 +9,7 @@ from packaging.version import Version
 
 from wainwright.index import layout
 from wainwright.index.layout import Channel
-from wainwright.index.manifest import File, Manifest
+from wainwright.index.manifest import File, Manifest, Run
 
 
 @dataclass(frozen=True)
@@ -29,17 +29,34 @@ class Release:
         return min(file.uploaded for file in self.files)
 
     @property
+    def updated(self) -> str:
+        return max(file.uploaded for file in self.files)
+
+    @property
     def channels(self) -> list[Channel]:
         used = {channel for file in self.files for channel in file.listed_in}
         return [channel for channel in layout.CHANNELS if channel in used]
 
     @property
+    def variants(self) -> list[str]:
+        return sorted({file.variant for file in self.files}, key=layout.natural_order)
+
+    @property
     def yanked(self) -> bool:
         return all(file.yanked for file in self.files)
+
+    @cached_property
+    def runs(self) -> list[Run]:
+        return [run for file in self.files for run in file.runs]
 
 
 def release_page(project: str, version: str) -> str:
     return f"projects/{project}/{version}/index.html"
+
+
+def newest_in(releases: Iterable[Release], channel: str) -> Release | None:
+    """The first of these that the channel lists and that is not yanked."""
+    return next((r for r in releases if channel in r.channels and not r.yanked), None)
 
 
 @dataclass(frozen=True)
@@ -50,7 +67,6 @@ class Offer:
     channel: Channel
     variant: str
     version: str
-    pure: bool
 
 
 class Catalog:
@@ -85,6 +101,16 @@ class Catalog:
                             listed.append(file)
         return listings
 
+    def flat_listing(self, channel: Channel, *, cuda: bool) -> list[File]:
+        """What one of the four `pip -f` pages lists."""
+        return [
+            file
+            for files in self.files.values()
+            for file in files
+            if channel in file.listed_in
+            and (file.is_pure or layout.on_flat_page(file.variant, cuda=cuda))
+        ]
+
     @cached_property
     def releases(self) -> dict[str, list[Release]]:
         """By project, newest first."""
@@ -99,7 +125,7 @@ class Catalog:
 
     @cached_property
     def offers(self) -> list[Offer]:
-        """The newest version of each project in each index."""
+        """The newest version of each project in each channel and variant."""
         return [offer for files in self.files.values() for offer in self.offers_among(files)]
 
     def offers_among(self, files: Iterable[File]) -> list[Offer]:
@@ -109,13 +135,12 @@ class Catalog:
         for file in files:
             if file.yanked or not file.is_wheel:
                 continue
-            for variant in self.variants if file.is_pure else [file.variant]:
-                for channel in file.listed_in:
-                    held = best.setdefault((channel, variant), file)
-                    if channel == "stable" and not final(held.version) and final(file.version):
-                        best[channel, variant] = file
+            for channel in file.listed_in:
+                held = best.setdefault((channel, file.variant), file)
+                if channel == "stable" and not final(held.version) and final(file.version):
+                    best[channel, file.variant] = file
         return [
-            Offer(newest.project, *index, newest.version, newest.is_pure)
+            Offer(newest.project, *index, newest.version)
             for index in self.listings
             if (newest := best.get(index))
         ]

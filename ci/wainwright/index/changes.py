@@ -15,10 +15,11 @@ from packaging.version import InvalidVersion, Version
 
 from wainwright.errors import UsageError, WainwrightError
 from wainwright.index import layout, manual, results
+from wainwright.index.catalog import Catalog, Offer
 from wainwright.index.intake import Upload, inspect_all, refusal
 from wainwright.index.manifest import FORMAT, File, Manifest, parse_manifest, record_key
 from wainwright.index.settle import settle
-from wainwright.index.storage import Storage, open_storage, read, retrying
+from wainwright.index.storage import Storage, is_folder, open_storage, read, retrying
 from wainwright.index.text import MAX_TEXT, one_line
 
 _T = TypeVar("_T")
@@ -29,8 +30,8 @@ class Published:
     added: tuple[str, ...]
     """The names of the files that are new to their channel."""
     unchanged: tuple[str, ...]
-    files: tuple[File, ...]
-    """The entries of both."""
+    offers: tuple[Offer, ...]
+    """The newest of them in each channel and variant."""
     url: str | None
     """The site's public address, if it has ever been given."""
 
@@ -44,6 +45,8 @@ def publish(
     url: str | None = None,
 ) -> Published:
     """With no channel, a `.dev` version goes to dev and any other to stable."""
+    if not (files or docs or url):
+        raise UsageError("there is nothing to publish", tip="Give files, --docs or --url.")
     address = _public_address(url) if url is not None else None
     uploads = inspect_all(files, layout.channel_named(channel) if channel is not None else None)
     documents = manual.list_files(docs) if docs else None
@@ -58,10 +61,11 @@ def publish(
             manifest = manifest.model_copy(update={"docs": tuple(sorted(documents))})
         manifest = manifest.model_copy(update={"url": address or manifest.url})
         known = [n for n in entries if n in before and before[n].channels == entries[n].channels]
-        return _with_entries(manifest, entries.values()), Published(
+        manifest = _with_entries(manifest, entries.values())
+        return _with_entries(manifest, results.trimmed(manifest.files)), Published(
             added=tuple(name for name in entries if name not in known),
             unchanged=tuple(known),
-            files=tuple(entries.values()),
+            offers=tuple(Catalog(Manifest(format=FORMAT, files=tuple(entries.values()))).offers),
             url=manifest.url,
         )
 
@@ -159,6 +163,8 @@ def _transact(
             settle(storage, after)
         return result
 
+    if not create and is_folder(to) and not Path(to).is_dir():
+        raise WainwrightError(f"there is no site at {to}")
     return retrying(attempt)
 
 

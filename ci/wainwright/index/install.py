@@ -15,6 +15,7 @@ from packaging.version import Version
 from wainwright.errors import WainwrightError
 from wainwright.index import layout
 from wainwright.index.commands import install_command
+from wainwright.index.text import without_credentials
 
 # Aims our own pip at the new environment, which saves the seconds of installing one there.
 _PIP = (
@@ -36,7 +37,7 @@ def check_install(
         create = shlex.join([str(python.absolute()), "-m", "venv", "--without-pip", "venv"])
         environment = {k: v for k, v in os.environ.items() if k not in ("PYTHONPATH", "PYTHONHOME")}
         with log.open("w", encoding="utf-8") as output:
-            print(f"$ {command}", file=output, flush=True)
+            print(f"$ {without_credentials(command)}", file=output, flush=True)
             status = subprocess.call(
                 f"{_PIP}; {create} && {command}",
                 shell=True,
@@ -58,15 +59,15 @@ def check_install(
             for item in json.loads(report.read_bytes())["install"]
             if canonicalize_name(item["metadata"]["name"]) == canonicalize_name(project)
         ]
-    ours = f"{unquote(url).rstrip('/')}/files/"
+    site = unquote(without_credentials(url)).rstrip("/")
     if not installed or not all(
         Version(got) == Version(version)
-        and source.startswith(ours)
+        and source.startswith(f"{site}/files/")
         and (layout.variant_of(got) == variant or source.endswith("-none-any.whl"))
         for got, source in installed
     ):
         came = ", ".join(f"{got} from {source}" for got, source in installed) or "nothing"
         raise WainwrightError(
-            f"asked for {project} {version} for {variant} from {url}, but pip installed {came}",
+            f"asked for {project} {version} for {variant} from {site}, but pip installed {came}",
             tip=f"The whole log is in {log}.",
         )

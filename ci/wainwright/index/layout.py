@@ -2,6 +2,7 @@
 
 import mimetypes
 import re
+from functools import cache
 from typing import Literal, get_args
 
 from wainwright.errors import UsageError
@@ -14,6 +15,13 @@ MANIFEST = "manifest.json"
 RENDERED = "rendered.json"
 FRONT_PAGE = "index.html"
 JSON_TYPE = "application/vnd.pypi.simple.v1+json"
+FLAT_PAGES: dict[str, tuple[Channel, bool]] = {
+    "wheel-cpu.html": ("stable", False),
+    "wheel-cuda.html": ("stable", True),
+    "wheel-cpu-dev.html": ("dev", False),
+    "wheel-cuda-dev.html": ("dev", True),
+}
+"""The pages for `pip -f`: each one's channel, and whether it is for CUDA."""
 
 _VARIANT = re.compile(r"cuda\d+(\.\d+\b)?|cu\d+|rocm\d+(\.\d+\b){0,2}|\bxpu\b")
 _TYPES = {
@@ -23,8 +31,6 @@ _TYPES = {
     "metadata": "text/plain; charset=utf-8",
     "gz": "application/octet-stream",
 }
-# An instance of our own ignores the machine's tables, so that every publisher agrees.
-_STANDARD_TYPES = mimetypes.MimeTypes()
 
 
 def channel_named(name: str) -> Channel:
@@ -34,14 +40,15 @@ def channel_named(name: str) -> Channel:
     raise UsageError(f"there is no channel {name!r}", tip="The channels are stable and dev.")
 
 
+@cache
 def variant_of(version: str) -> str:
     """The accelerator that a normalised version's local label names, or `cpu`."""
     found = _VARIANT.search(version.partition("+")[2])
     return found[0] if found else CPU
 
 
-def is_cuda(variant: str) -> bool:
-    return variant.startswith("cu")
+def on_flat_page(variant: str, *, cuda: bool) -> bool:
+    return variant.startswith("cu") if cuda else variant == CPU
 
 
 def natural_order(name: str) -> list[str | int]:
@@ -53,16 +60,12 @@ def index_folder(channel: str, variant: str, tree: Literal["whl", "json"] = "whl
     return f"{tree}/{channel}/{variant}/"
 
 
-def flat_page(channel: str, *, cuda: bool) -> str:
-    return f"wheel-{'cuda' if cuda else 'cpu'}{'-dev' if channel == 'dev' else ''}.html"
-
-
 def content_type(key: str) -> str:
     if key == "feed.xml":
         return "application/atom+xml; charset=utf-8"
     if key.startswith("json/"):
         return JSON_TYPE
-    known = _TYPES.get(key.rpartition(".")[2]) or _STANDARD_TYPES.guess_type(key)[0]
+    known = _TYPES.get(key.rpartition(".")[2]) or mimetypes.guess_type(key)[0]
     return known or "application/octet-stream"
 
 

@@ -30,7 +30,6 @@ class Flake(_Stored):
 
 
 class Margin(_Stored):
-    test: str
     check: str
     used: float
     """The share of its tolerance that the check's error took: 1 is the limit."""

@@ -1,24 +1,134 @@
-"""The pages that people read."""
+"""The pages that people read, rendered from the templates in `site/`."""
 
-from collections.abc import Collection, Iterator
+import re
+import uuid
+from collections.abc import Collection, Iterable, Iterator
+from functools import cache
 
-from wainwright.index import layout, simple
-from wainwright.index.catalog import Catalog
+import jinja2
+from markupsafe import Markup
+
+from wainwright import files
+from wainwright.index import commands, layout, results, simple
+from wainwright.index.catalog import Catalog, Release, newest_in
+from wainwright.index.manifest import File, Run, record_key
+from wainwright.resources import resource
+
+PLACEHOLDER = "SITE_URL"
+"""Stands for the site's address where that was never given. `site.js` fills it in."""
+_FEED_LENGTH = 50
+_EDITION = 1
+"""Raise this when code here or in `simple` renders the same manifest differently."""
+
+
+@cache
+def _sources(folder: str) -> dict[str, str]:
+    paths = sorted(resource(f"site/{folder}").glob("[!.]*"))
+    return {path.name: path.read_text(encoding="utf-8") for path in paths}
 
 
 def design() -> str:
-    return "1"
+    """Changes whenever pages that were rendered earlier are out of date."""
+    return files.fingerprint(_EDITION, _sources("templates"), _sources("assets"))
 
 
 def pages(catalog: Catalog, changed: Collection[tuple[str, str]]) -> Iterator[tuple[str, str]]:
-    for channel in layout.CHANNELS:
-        for cuda in (False, True):
-            files = {
-                file.name: file
-                for variant in catalog.variants
-                if (layout.is_cuda(variant) if cuda else variant == layout.CPU)
-                for listed in catalog.listings[channel, variant].values()
-                for file in listed
-            }
-            body = simple.links(files.values(), "")
-            yield layout.flat_page(channel, cuda=cuda), f"<!DOCTYPE html>\n{body}"
+    """The pages of the changed releases and their projects, then those of the whole site."""
+    site = catalog.manifest.url or PLACEHOLDER
+
+    def render(key: str, template: str, **values: object) -> tuple[str, str]:
+        shared = {"root": "../" * key.count("/"), "site": site, "docs": catalog.manifest.docs}
+        return key, _environment().get_template(template).render(**shared, **values)
+
+    for name, text in _sources("assets").items():
+        yield f"assets/{name}", text
+    for project in sorted({project for project, _ in changed}):
+        releases = catalog.releases[project]
+        for release in releases:
+            if (project, release.version) in changed:
+                offers = catalog.offers_among(release.files)
+                rows = _matrix(release)
+                yield render(
+                    release.page, "release.html", release=release, offers=offers, rows=rows
+                )
+        key = f"projects/{project}/index.html"
+        yield render(key, "project.html", project=project, releases=releases)
+
+    live = {project: releases for project, releases in catalog.releases.items() if releases}
+    health = {project: found for project in live if (found := results.health(live[project]))}
+    yield render("tests/index.html", "tests.html", health=health)
+    for key, (channel, cuda) in layout.FLAT_PAGES.items():
+        offers = [
+            offer
+            for offer in catalog.offers
+            if offer.channel == channel and layout.on_flat_page(offer.variant, cuda=cuda)
+        ]
+        links = Markup(simple.links(catalog.flat_listing(channel, cuda=cuda), ""))
+        yield render(
+            key, "flat.html", page=key, channel=channel, cuda=cuda, offers=offers, links=links
+        )
+    everything = (release for releases in live.values() for release in releases)
+    recent = sorted(everything, key=lambda release: release.uploaded, reverse=True)[:_FEED_LENGTH]
+    first = min(catalog.manifest.files, key=lambda file: file.uploaded, default=None)
+    yield render("feed.xml", "feed.xml", projects=live, releases=recent, first=first)
+    yield render(layout.FRONT_PAGE, "front.html", catalog=catalog, projects=live)
+
+
+def _matrix(release: Release) -> dict[tuple[str, str], dict[str, list[File]]]:
+    """The release's wheels by Python and platform, and then by variant."""
+    rows: dict[tuple[str, str], dict[str, list[File]]] = {}
+    for file in release.files:
+        if file.is_wheel:
+            *_, python, abi, platforms = file.name.removesuffix(".whl").split("-")
+            row = _python_title(python, abi), platforms.rpartition(".")[2]
+            rows.setdefault(row, {}).setdefault(file.variant, []).append(file)
+    return dict(sorted(rows.items(), key=lambda item: layout.natural_order(" ".join(item[0]))))
+
+
+def _python_title(python: str, abi: str) -> str:
+    if found := re.fullmatch(r"cp3(\d+)", python):
+        suffix = "+" if abi == "abi3" else "t" if abi.endswith("t") else ""
+        return f"3.{found[1]}{suffix}"
+    return "3" if python in ("py3", "py2.py3") else python
+
+
+def _variant_title(variant: str) -> str:
+    if found := re.fullmatch(r"(cuda|rocm)([\d.]+)", variant):
+        return f"{'CUDA' if found[1] == 'cuda' else 'ROCm'} {found[2]}"
+    return variant if variant.startswith("cu") else variant.upper()
+
+
+def _outcome(runs: Iterable[Run]) -> str:
+    """One word for several runs: the worst."""
+    seen = {"flaky" if r.result == "passed" and r.counts.get("flaky") else r.result for r in runs}
+    return next((word for word in ("failed", "flaky", "passed") if word in seen), "untested")
+
+
+@cache
+def _environment() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.DictLoader(_sources("templates")),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )
+    environment.filters.update(
+        href=simple.href,
+        newest_in=newest_in,
+        outcome=_outcome,
+        variant_title=_variant_title,
+        by_nature=lambda names: sorted(names, key=layout.natural_order),
+        urn=lambda name: uuid.uuid5(uuid.NAMESPACE_URL, name).urn,
+    )
+    environment.globals.update(
+        CHANNELS=layout.CHANNELS,
+        FLAT_PAGES=layout.FLAT_PAGES,
+        PLACEHOLDER=PLACEHOLDER,
+        index_folder=layout.index_folder,
+        install_command=commands.install_command,
+        pip_command=commands.pip_command,
+        record_key=record_key,
+    )
+    return environment

@@ -1,16 +1,72 @@
-"""Boils a wheel's record down to what the pages show of its tests."""
+"""What the site keeps and shows of test results."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from packaging.version import Version
+from pydantic import BaseModel, FiniteFloat, ValidationError
 
 from wainwright import files
-from wainwright.index.manifest import Run
+from wainwright.index.catalog import Release
+from wainwright.index.manifest import File, Flake, Margin, Run
 from wainwright.index.text import one_line
-from wainwright.record import WheelRecord
+from wainwright.record import TestRecord, WheelRecord
+
+WINDOW = 10
+"""The manifest names flaky tests and close checks for this many of a project's releases."""
+_MAX_FLAKES = 20
+_MAX_MARGINS = 10
+_VERDICTS = ("passed", "flaky", "failed", "skipped")
+
+
+class _Check(BaseModel):
+    location: str
+    ratio: FiniteFloat | None
+
+
+class _Test(BaseModel):
+    id: str
+    verdict: str
+    reason: str = ""
+
+
+class _Report(BaseModel):
+    """The part of pytest-leeway's report that the pages use."""
+
+    version: Literal[1]
+    summary: dict[str, int]
+    closest: list[_Check] = []
+    tests: list[_Test]
 
 
 def runs_of(record: WheelRecord) -> tuple[Run, ...]:
     name = files.fingerprint(record.model_dump_json())
-    return tuple(
-        Run(cell=one_line(cell), result=tests.result, record=name)
-        for cell, tests in sorted(record.tests.items())
+    return tuple(_run(cell, tests, name) for cell, tests in sorted(record.tests.items()))
+
+
+def _run(cell: str, tests: TestRecord, record: str) -> Run:
+    try:
+        report = _Report.model_validate(tests.leeway)
+    except ValidationError:
+        # The tests ran without pytest-leeway, or under a later one. The result still stands.
+        report = _Report(version=1, summary={}, tests=[])
+    flaky = [test for test in report.tests if test.verdict == "flaky"]
+    return Run(
+        cell=one_line(cell),
+        result=tests.result,
+        record=record,
+        counts={name: report.summary[name] for name in _VERDICTS if report.summary.get(name)},
+        flakes=tuple(
+            Flake(test=one_line(test.id), reason=one_line(test.reason))
+            for test in flaky[:_MAX_FLAKES]
+        ),
+        margins=tuple(
+            Margin(check=one_line(check.location), used=check.ratio)
+            for check in report.closest[:_MAX_MARGINS]
+            if check.ratio is not None
+        ),
     )
 
 
@@ -22,3 +78,52 @@ def merged(stored: tuple[Run, ...], offered: tuple[Run, ...]) -> tuple[Run, ...]
         if known is None or run.result not in (known.result, "skipped"):
             runs[run.cell] = run
     return tuple(runs[cell] for cell in sorted(runs))
+
+
+def trimmed(entries: Iterable[File]) -> Iterator[File]:
+    """The entries that have left their project's window, without their findings."""
+    tested = defaultdict(list)
+    for file in entries:
+        if file.runs:
+            tested[file.project].append(file)
+    for group in tested.values():
+        window = sorted({file.release for file in group if file.listed_in}, key=Version)[-WINDOW:]
+        for file in group:
+            if file.release not in window and any(run.flakes or run.margins for run in file.runs):
+                runs = (run.model_copy(update={"flakes": (), "margins": ()}) for run in file.runs)
+                yield file.model_copy(update={"runs": tuple(runs)})
+
+
+@dataclass(frozen=True)
+class Sighting:
+    release: Release
+    cell: str
+    flake: Flake
+
+
+@dataclass(frozen=True)
+class Health:
+    """One project's tests over its newest tested releases."""
+
+    releases: list[Release]
+    flaky: list[list[Sighting]]
+    """A list for each test, the most often seen first, and in each the newest first."""
+    closest: list[tuple[str, Margin]]
+    """Each check of the newest release, with the cell in which it came closest."""
+
+
+def health(releases: Sequence[Release]) -> Health | None:
+    tested = [release for release in releases if release.runs][:WINDOW]
+    if not tested:
+        return None
+    sightings = defaultdict(list)
+    for release in tested:
+        for run in release.runs:
+            for flake in run.flakes:
+                sightings[flake.test].append(Sighting(release, run.cell, flake))
+    margins = [(run.cell, margin) for run in tested[0].runs for margin in run.margins]
+    closest: dict[str, tuple[str, Margin]] = {}
+    for cell, margin in sorted(margins, key=lambda found: -found[1].used):
+        closest.setdefault(margin.check, (cell, margin))
+    flaky = sorted(sightings.values(), key=len, reverse=True)
+    return Health(tested, flaky, list(closest.values())[:_MAX_MARGINS])

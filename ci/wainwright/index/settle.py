@@ -33,7 +33,7 @@ def _render(storage: Storage, manifest: Manifest, done: bytes | None) -> None:
     catalog = Catalog(manifest)
     # What every page depends on. When it changes, all are rendered again.
     look = files.fingerprint(pages.design(), catalog.variants, manifest.url, bool(manifest.docs))
-    since = _revision_done(done, look)
+    since = _revision_done(done, look, manifest.revision)
     if since == manifest.revision:
         return
     changed = [file for file in manifest.files if file.revision > since]
@@ -61,10 +61,10 @@ def _render(storage: Storage, manifest: Manifest, done: bytes | None) -> None:
     storage.write(layout.RENDERED, f"{mark}\n".encode())
 
 
-def _revision_done(done: bytes | None, look: str) -> int:
-    """The mark only saves work, so one that is absent or damaged means that nothing is done."""
+def _revision_done(done: bytes | None, look: str, newest: int) -> int:
+    """The mark only saves work, so one that makes no sense means that nothing is done."""
     with contextlib.suppress(ValueError, TypeError, KeyError):
         mark = json.loads(done or b"")
-        if mark["look"] == look:
+        if mark["look"] == look and mark["revision"] <= newest:
             return int(mark["revision"])
     return -1

@@ -16,6 +16,7 @@ from typing import IO
 
 from wainwright.errors import UsageError, WainwrightError
 from wainwright.index.storage.base import Conflict
+from wainwright.index.text import without_credentials
 
 _SETTINGS = {
     "remote.site.promisor": "true",
@@ -30,7 +31,6 @@ _SETTINGS = {
 }
 # Set when we are run from a git hook, and about the user's repository rather than ours.
 _INHERITED = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_OBJECT_DIRECTORY")
-_CREDENTIALS = re.compile(r"(?<=://)[^/@\s]+@")
 
 
 @contextlib.contextmanager
@@ -39,7 +39,7 @@ def open_branch(address: str, message: str | None) -> Iterator["Branch"]:
     url, _, name = address.removeprefix("git+").rpartition("@")
     if "/" not in url.split("://")[-1] or not re.fullmatch(r"\w[\w./-]*", name):
         raise UsageError(
-            f"{_CREDENTIALS.sub('', address)} does not end in a branch",
+            f"{without_credentials(address)} does not end in a branch",
             tip="Write git+URL@BRANCH, such as git+ssh://git@example.org/site.git@pages.",
         )
     with tempfile.TemporaryDirectory(prefix="wainwright-git-") as scratch:
@@ -160,5 +160,5 @@ class Branch:
             raise WainwrightError("a site on a git branch needs git on PATH") from None
         if done.returncode:
             problem = f"git {arguments[0]} failed for {self._url}:\n{done.stderr.strip()}"
-            raise WainwrightError(_CREDENTIALS.sub("", problem))
+            raise WainwrightError(without_credentials(problem))
         return (done.stdout or "").rstrip("\n")

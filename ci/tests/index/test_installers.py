@@ -1,0 +1,255 @@
+"""Real pip and real uv, against what the site serves and the commands that it prints."""
+
+import html
+import json
+import re
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+from index_support import PURE, BucketSite, User, make_sdist, make_wheel, static_host
+
+from wainwright.errors import WainwrightError
+from wainwright.index import check_install, install_command, publish, served
+from wainwright.index.changes import prune, yank
+
+NEEDS_HELPER = "Requires-Dist: helper\n"
+both_tools = pytest.mark.parametrize("tool", ["pip", "uv"])
+
+
+def command(url, tool, version=None, variant="cpu", channel="stable", project="demo"):
+    return install_command(
+        url, project=project, version=version, variant=variant, channel=channel, tool=tool
+    )
+
+
+def from_index(tool, url):
+    """The plain way to use an index, which takes dependencies from it too."""
+    return {"pip": "pip install --index-url", "uv": "uv pip install --default-index"}[
+        tool
+    ] + f" {url}"
+
+
+@pytest.fixture
+def user(tmp_path, elsewhere):
+    return User(tmp_path / "user", elsewhere)
+
+
+@pytest.fixture
+def trusting_user(user, elsewhere):
+    """Has the settings under which a stranger's package most easily wins."""
+    user.environment.update(
+        PIP_EXTRA_INDEX_URL=elsewhere, UV_INDEX=elsewhere, UV_INDEX_STRATEGY="unsafe-best-match"
+    )
+    return user
+
+
+@pytest.fixture(scope="module")
+def ours(tmp_path_factory):
+    """A site whose every version the second index matches and exceeds."""
+    root = tmp_path_factory.mktemp("ours")
+    wheels = [
+        make_wheel(root / "dist", version + label, headers=NEEDS_HELPER)
+        for version in ("1.0", "1.1.dev1")
+        for label in ("", "+cuda12.9", "+cuda13.0")
+    ]
+    with served(str(root / "site")) as url:
+        publish(wheels, str(root / "site"), channel=None, url=url)
+        yield root / "site", url
+
+
+def printed_commands(site, pages):
+    found = re.findall(r"<pre><code>(.*?)</code>", "".join((site / p).read_text() for p in pages))
+    return list(dict.fromkeys(map(html.unescape, found)))
+
+
+def test_the_second_index_does_win_against_a_naive_command(ours, user):
+    user.run(f"pip install --extra-index-url {ours[1]}/whl/stable/cpu/ demo")
+    assert user.has() == ("9.0", "stranger")
+
+
+@pytest.mark.parametrize("stride", [7, pytest.param(1, marks=pytest.mark.slow)])
+def test_every_command_in_the_pages_installs_ours(ours, trusting_user, stride):
+    site, _ = ours
+    lines = printed_commands(site, sorted(p.relative_to(site) for p in site.rglob("*.html")))
+    assert len(lines) == 2 * 3 * 3, "channels, by variants, by pip, uv and pip -f"
+    for line in lines[::stride]:
+        trusting_user.run("uv pip uninstall demo helper")
+        trusting_user.run(line)
+        assert trusting_user.has() == (line.rpartition("==")[2], "ours"), line
+        assert trusting_user.has("helper") == ("1.0", "elsewhere"), line
+
+
+@both_tools
+def test_an_unpinned_command_installs_our_newest(ours, trusting_user, tool):
+    trusting_user.run(command(ours[1], tool, variant="cuda12.9", channel="dev"))
+    assert trusting_user.has() == ("1.1.dev1+cuda12.9", "ours")
+
+
+@both_tools
+def test_the_cpu_command_replaces_a_cuda_build_and_a_strangers(ours, user, tool):
+    site, url = ours
+    for earlier in (command(url, "uv", variant="cuda13.0"), "uv pip install --reinstall demo==1.0"):
+        user.run(earlier)
+        assert user.has() != ("1.0", "ours")
+        user.run(command(site.as_uri(), tool, "1.0"))
+        assert user.has() == ("1.0", "ours")
+
+
+@both_tools
+def test_a_dependency_that_cannot_be_met_never_lets_the_stranger_in(
+    folder, wheel, trusting_user, tool
+):
+    publish([wheel(headers="Requires-Dist: helper>5\n")], folder.to, channel="stable")
+    with folder.hosted() as url:
+        trusting_user.run(command(url, tool), succeeds=False)
+    assert all("ours" in path.read_text() for path in trusting_user.packages.glob("demo.py"))
+
+
+@both_tools
+def test_a_variant_that_was_pruned_away_never_lets_the_stranger_in(folder, wheel, user, tool):
+    publish([wheel("1.0+cuda12.9"), wheel("2.0")], folder.to, channel="dev")
+    prune(folder.to, keep=1)
+    with folder.hosted() as url:
+        user.run(command(url, tool, variant="cuda12.9", channel="dev"), succeeds=False)
+    assert not (user.packages / "demo.py").exists()
+
+
+@both_tools
+def test_each_storage_installs_as_its_own_host_serves_it(site, wheel, user, tool):
+    publish([wheel("1.0+cu129", headers=NEEDS_HELPER), wheel("1.0")], site.to, channel="stable")
+    with site.hosted() as url:
+        user.run(command(url, tool, "1.0+cu129", "cu129"))
+    assert (user.has(), user.has("helper")) == (("1.0+cu129", "ours"), ("1.0", "elsewhere"))
+
+
+@both_tools
+def test_the_json_tree_on_s3_is_an_index_too(s3, wheel, user, tool):
+    site = BucketSite(s3)
+    publish([wheel("1.0+cuda12.9")], site.to, channel="stable")
+    user.run(from_index(tool, f"{site.url}/json/stable/cuda12.9/") + " demo")
+    assert user.has() == ("1.0+cuda12.9", "ours")
+
+
+@both_tools
+def test_the_mixed_page_gives_the_last_label_unless_pinned(ours, user, tool):
+    install = (
+        f"{'uv ' * (tool == 'uv')}pip install --no-index --no-deps -f {ours[1]}/wheel-cuda.html"
+    )
+    user.run(f"{install} demo==1.0")
+    assert user.has() == ("1.0+cuda13.0", "ours")
+    user.run(f"{install} demo==1.0+cuda12.9")
+    assert user.has() == ("1.0+cuda12.9", "ours")
+    assert "mixes CUDA versions" in (ours[0] / "wheel-cuda.html").read_text()
+
+
+def test_a_name_is_normalised_in_its_folder_but_not_in_its_file(folder, wheel, user):
+    file = wheel("1.0", name="My_Tool", tag=PURE)
+    publish([file, wheel("1.0+cuda12.9")], folder.to, channel="stable")
+    assert f"files/my-tool/{file.name}" in folder.contents()
+    with folder.hosted() as url:
+        user.run(command(url, "pip", "1.0", "cuda12.9", project="my.tool"))
+    assert user.has("My_Tool") == ("1.0", "ours")
+
+
+def test_a_newer_sdist_does_not_shadow_a_cuda_wheel(folder, wheel, user, tmp_path):
+    publish([wheel("1.0+cuda12.9"), make_sdist(tmp_path, "2.0")], folder.to, channel="stable")
+    user.run(command(Path(folder.to).as_uri(), "uv", variant="cuda12.9"))
+    assert user.has() == ("1.0+cuda12.9", "ours")
+
+
+@pytest.fixture(params=["html", "json"])
+def index_url(request, folder):
+    """A plain host serves the HTML pages. Ours gives both installers JSON, which they ask for."""
+    with static_host(Path(folder.to)) if request.param == "html" else folder.hosted() as url:
+        yield f"{url}/whl/stable/cpu/"
+
+
+@both_tools
+def test_yanks_and_requires_python_steer_the_choice(folder, wheel, user, index_url, tool):
+    files = [wheel("1.0"), wheel("2.0"), wheel("3.0", headers="Requires-Python: >=4\n")]
+    publish(files, folder.to, channel="stable")
+    yank(folder.to, "demo", "2.0", reason='leaks <b>"memory"</b> & more')
+    # With the wheel gone, only the page can tell an installer that it needs another Python.
+    for path in Path(folder.to).glob("files/demo/demo-3.0*"):
+        path.unlink()
+    install = from_index(tool, index_url)
+
+    user.run(f"{install} demo")
+    assert user.has() == ("1.0", "ours")
+    assert 'leaks <b>"memory"</b> & more' in user.run(f"{install} demo==2.0")
+    assert user.has() == ("2.0", "ours")
+
+
+@both_tools
+def test_resolving_needs_only_the_metadata_file(folder, wheel, user, index_url, tool):
+    file = wheel(headers=NEEDS_HELPER)
+    publish([file, wheel(name="helper")], folder.to, channel="stable")
+    Path(folder.to, "files/demo", file.name).unlink()
+
+    assert "helper" in user.run(f"{from_index(tool, index_url)} --dry-run demo")
+
+
+@pytest.mark.parametrize(
+    ("index_url", "tool", "option"),
+    [
+        ("html", "uv", "--exclude-newer"),
+        ("json", "uv", "--exclude-newer"),
+        ("json", "pip", "--uploaded-prior-to"),
+    ],
+    indirect=["index_url"],
+)
+def test_installers_read_the_stored_upload_time(folder, wheel, user, index_url, tool, option):
+    publish([wheel("1.0")], folder.to, channel="stable")
+    path = Path(folder.to, "manifest.json")
+    manifest = json.loads(path.read_text())
+    manifest["files"][0]["uploaded"] = "2020-01-01T00:00:00Z"
+    path.write_text(json.dumps(manifest))
+    publish([wheel("2.0")], folder.to, channel="stable")
+
+    user.run(f"{from_index(tool, index_url)} {option} 2021-01-01T00:00:00Z demo")
+
+    assert user.has() == ("1.0", "ours")
+
+
+def test_pip_refuses_a_file_that_no_longer_has_its_listed_hash(folder, wheel, user):
+    publish([wheel()], folder.to, channel="stable")
+    make_wheel(Path(folder.to, "files/demo"), origin="swapped")
+    with folder.hosted() as url:
+        assert "HASHES" in user.run(command(url, "pip", "1.0"), succeeds=False)
+
+
+def test_pip_is_told_to_trust_plain_http_only_where_it_would_refuse():
+    assert "--trusted-host wheels.lan:8000 " in command("http://wheels.lan:8000", "pip", "1.0")
+    for url in ("https://wheels.lan", "http://localhost:8000", "file:///srv/site"):
+        assert "--trusted-host" not in command(url, "pip", "1.0")
+
+
+@pytest.mark.usefixtures("pip_looks_elsewhere")
+class TestCheckInstall:
+    @pytest.fixture
+    def check(self, ours, tmp_path):
+        def check(version, variant):
+            log, python = tmp_path / f"{variant}.log", Path(sys.executable)
+            where = {"project": "demo", "variant": variant, "channel": "stable"}
+            check_install(ours[1], version=version, python=python, log=log, **where)
+            return log.read_text()
+
+        return check
+
+    def test_runs_the_printed_command_from_two_threads(self, check, ours):
+        with ThreadPoolExecutor() as pool:
+            cpu, cuda = pool.map(check, ["1.0", "1.0+cuda12.9"], ["cpu", "cuda12.9"])
+        assert cpu.startswith(f"$ {command(ours[1], 'pip', '1.0')}\n")
+        assert "Successfully installed demo-1.0+cuda12.9" in cuda
+        assert "Successfully installed helper-1.0" in cuda
+
+    def test_a_version_that_is_not_there_fails_with_pips_words(self, check):
+        with pytest.raises(WainwrightError, match="No matching distribution found for demo==9"):
+            check("9.0", "cpu")
+
+    def test_a_wheel_from_another_place_fails(self, check, wheel, monkeypatch):
+        monkeypatch.setenv("PIP_FIND_LINKS", str(wheel("1.0+local").parent))
+        with pytest.raises(WainwrightError, match=r"pip installed 1.0\+local from file://"):
+            check("1.0", "cpu")

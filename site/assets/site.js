@@ -1,0 +1,72 @@
+// Adds the install picker, the site's address and copy buttons to pages that work without them.
+"use strict";
+
+const root = new URL(document.documentElement.dataset.root, location.href);
+
+function shellQuote(word) {
+  return /^[\w@%+=:,./-]+$/.test(word) ? word : `'${word.replaceAll("'", `'"'"'`)}'`;
+}
+
+function fillInAddress(code) {
+  const command = code.textContent;
+  const loopback = ["localhost", "127.0.0.1", "[::1]"].includes(root.hostname);
+  const distrusted = command.startsWith("pip") && root.protocol === "http:" && !loopback;
+  code.textContent = command.replace(/SITE_URL\/(\S*)/, (_, path) => {
+    const address = shellQuote(root.href + path);
+    return distrusted ? `${address} --trusted-host ${shellQuote(root.host)}` : address;
+  });
+}
+
+function addCopyButton(code) {
+  const button = Object.assign(document.createElement("button"), { textContent: "Copy" });
+  button.addEventListener("click", async () => {
+    try {
+      await navigator.clipboard.writeText(code.textContent);
+      button.textContent = "Copied";
+    } catch {
+      // Browsers withhold the clipboard from pages on plain HTTP.
+      getSelection().selectAllChildren(code);
+      button.textContent = "Selected";
+    }
+    setTimeout(() => (button.textContent = "Copy"), 2000);
+  });
+  code.closest(".command").append(button);
+}
+
+function startPicker(picker) {
+  const form = picker.querySelector("form");
+  const offers = [...picker.querySelectorAll(".offer")];
+  const rows = [...form.querySelectorAll("fieldset")].map((row) => [...row.elements]);
+  const wanted = Object.fromEntries(new URLSearchParams(location.search));
+
+  // Each row narrows the offers for those below it. A choice that a row above rules out is
+  // remembered, and comes back when it is possible again.
+  function show() {
+    let left = offers;
+    for (const inputs of rows) {
+      const name = inputs[0].name;
+      const possible = new Set(left.map((offer) => offer.dataset[name]));
+      const value = [wanted[name], ...inputs.map((i) => i.value)].find((v) => possible.has(v));
+      for (const input of inputs) {
+        input.disabled = !possible.has(input.value);
+        input.checked = input.value === value;
+      }
+      left = left.filter((offer) => offer.dataset[name] === value);
+    }
+    for (const offer of offers) offer.hidden = offer !== left[0];
+  }
+
+  form.addEventListener("change", ({ target }) => {
+    wanted[target.name] = target.value;
+    history.replaceState(null, "", `?${new URLSearchParams(wanted)}`);
+    show();
+  });
+  form.hidden = false;
+  show();
+}
+
+for (const code of document.querySelectorAll(".command code")) {
+  fillInAddress(code);
+  addCopyButton(code);
+}
+document.querySelectorAll(".picker").forEach(startPicker);
