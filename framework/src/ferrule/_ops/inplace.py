@@ -23,7 +23,8 @@ if TYPE_CHECKING:
     from ferrule._tensor import Tensor
 
 
-def _write(op: str, target: Tensor, value: Operand) -> Tensor:
+def _write(op: str, target: Tensor, value: Operand, *, derived: bool = False) -> Tensor:
+    """`derived` says that `value` was computed from `target`, and so carries its history."""
     base = target if target._base is None else target._base
     if needs_grad(base) and base.is_leaf:
         raise RuntimeError(
@@ -41,7 +42,7 @@ def _write(op: str, target: Tensor, value: Operand) -> Tensor:
     steps, order = target._steps, order_of(base._array.strides)
 
     def backward(grad: Tensor, _: Needs) -> Gradients:
-        if not steps:
+        if derived and not steps:
             return None, grad
         outside = copy(grad, grad.dtype, order)  # laid out as the base, so the same views exist
         region = replay(steps, outside)
@@ -65,7 +66,7 @@ def _update(
     result = function(before, other)
     if _dtypes.category(result.dtype) > _dtypes.category(target.dtype):
         raise RuntimeError(f"{op}: a {result.dtype} result cannot be stored as {target.dtype}")
-    return _write(op, target, result)
+    return _write(op, target, result, derived=True)
 
 
 def copy_(input: Tensor, src: Tensor) -> Tensor:
@@ -87,7 +88,7 @@ def setitem(input: Tensor, key: Any, value: Operand) -> None:
 
 
 def relu_(input: Tensor) -> Tensor:
-    return _write("relu_", input, pointwise.relu(input))
+    return _write("relu_", input, pointwise.relu(input), derived=True)
 
 
 def add_(input: Tensor, other: Operand) -> Tensor:

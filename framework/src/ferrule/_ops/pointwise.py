@@ -107,6 +107,8 @@ def pow(input: Tensor, exponent: Scalar) -> Tensor:
 def compare(op: str, input: Tensor, other: Operand) -> Tensor:
     if not isinstance(other, (_tensor.Tensor, np.ndarray, *_NUMBERS)):
         return NotImplemented
+    if input.dtype.kind in "iu" and isinstance(other, int | np.integer):
+        input = cast(input, _dtypes.int64)  # The number may not fit a narrower type.
     return dispatch("compare", op, *_align(op, input, other))[0]
 
 

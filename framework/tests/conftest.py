@@ -1,0 +1,63 @@
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from cuda_on_host import COMPILER, SOURCES, HostDriver, compile_for_host
+
+import ferrule
+from ferrule import _backends, _native
+from ferrule._backends.cpu import CpuBackend
+from ferrule._backends.cuda.backend import CudaBackend
+from ferrule._backends.reference import ReferenceBackend
+
+KERNELS = {kernels.name: kernels for kernels in _native.supported_kernels()}
+
+
+@pytest.fixture(scope="session")
+def host_libraries(tmp_path_factory):
+    if not shutil.which(COMPILER[0]):
+        pytest.skip(f"{COMPILER[0]} is needed to compile the CUDA kernels for the host")
+    folder, sources = tmp_path_factory.mktemp("cuda"), sorted(SOURCES.glob("*.cu"))
+    with ThreadPoolExecutor(2) as pool:
+        return dict(pool.map(lambda path: (path.stem, compile_for_host(path, folder)), sources))
+
+
+def _install(name, request):
+    """Makes the back end of this name serve its device for one test, and returns that device."""
+    device = "cuda" if name.startswith("cuda") else "cpu"
+    if name == "cuda-gpu":
+        return device
+    if device == "cuda":
+        libraries = request.getfixturevalue("host_libraries")
+        backend = CudaBackend(HostDriver(libraries, reverse_threads=name.endswith("reversed")))
+    else:
+        backend = ReferenceBackend() if name == "reference" else CpuBackend(KERNELS[name])
+    request.getfixturevalue("monkeypatch").setitem(_backends.active, device, backend)
+    return device
+
+
+_GPU = ["cuda-gpu"] if ferrule.cuda.is_available() else []
+
+
+@pytest.fixture(params=["reference", *KERNELS, "cuda-on-host", "cuda-on-host-reversed", *_GPU])
+def device(request):
+    """Runs a test once for each back end, and gives the device to put tensors on."""
+    return _install(request.param, request)
+
+
+@pytest.fixture(params=KERNELS)
+def isa(request):
+    """Runs a test once for each instruction set."""
+    _install(request.param, request)
+
+
+@pytest.fixture
+def cuda_on_host(request):
+    _install("cuda-on-host", request)
+
+
+@pytest.fixture
+def set_threads():
+    before = ferrule.get_num_threads()
+    yield ferrule.set_num_threads
+    ferrule.set_num_threads(before)

@@ -1,0 +1,150 @@
+"""The CPU back end's threads, settings and bindings."""
+
+import os
+import subprocess
+import sys
+import textwrap
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import ferrule
+from ferrule import _native
+
+linux_only = pytest.mark.skipif(sys.platform != "linux", reason="uses Linux's process interfaces")
+
+
+def python(script, **settings):
+    """The last line that a fresh interpreter prints."""
+    env = {name: value for name, value in os.environ.items() if not name.startswith("FERRULE_")}
+    command = [sys.executable, "-W", "ignore", "-c", textwrap.dedent(script)]
+    done = subprocess.run(
+        command, env=env | settings, capture_output=True, text=True, timeout=120, check=False
+    )
+    assert done.returncode in (0, 1), done.stderr
+    return (done.stdout + done.stderr).splitlines()[-1]
+
+
+def test_the_fastest_instruction_set_is_the_default_and_the_slowest_can_be_forced():
+    script = "import ferrule; print(ferrule.cpu.instruction_set())"
+    supported = ferrule.cpu.supported_instruction_sets()
+    assert python(script) == supported[0]
+    assert python(script, FERRULE_ISA=supported[-1]) == supported[-1]
+
+
+def test_bad_settings_are_explained():
+    assert "is 'mmx', but this processor runs: " in python("import ferrule", FERRULE_ISA="mmx")
+    assert "is 'all'; expected from 1 to" in python("import ferrule", FERRULE_NUM_THREADS="all")
+
+
+@linux_only
+def test_the_thread_count_follows_affinity_unless_it_is_set():
+    script = """
+        import os
+        os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+        import ferrule
+        before = len(os.listdir("/proc/self/task"))
+        ferrule.ones(300, 300) @ ferrule.ones(300, 300)
+        print(ferrule.get_num_threads(), len(os.listdir("/proc/self/task")) - before)
+    """
+    assert python(script) == "1 0"
+    assert python(script, FERRULE_NUM_THREADS="3") == "3 2"
+
+
+@linux_only
+def test_a_child_forked_in_the_middle_of_a_kernel_gets_threads_of_its_own():
+    script = """
+        import os, threading, ferrule
+        x, done = ferrule.ones(300, 300), threading.Event()
+
+        def compute():
+            while not done.is_set():
+                x @ x
+
+        threading.Thread(target=compute).start()
+        codes = set()
+        for _ in range(20):
+            if (pid := os.fork()) == 0:
+                right = ((x @ x).numpy() == 300).all()
+                os._exit(len(os.listdir("/proc/self/task")) if right else 100)
+            codes.add(os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]))
+        done.set()
+        print(codes)
+    """
+    assert python(script, FERRULE_NUM_THREADS="3", OPENBLAS_NUM_THREADS="1") == "{3}"
+
+
+def test_python_threads_can_call_kernels_at_once_and_get_the_same_bits(set_threads):
+    set_threads(3)
+    a, b = ferrule.randn(50, 3000), ferrule.randn(3000, 40)
+    with ThreadPoolExecutor(4) as pool:
+        results = set(pool.map(lambda _: (a @ b).numpy().tobytes(), range(200)))
+    assert results == {(a @ b).numpy().tobytes()}
+
+
+def test_kernels_release_the_gil():
+    """With switching off, the other thread can run only while a kernel lets it."""
+    a, out = np.ones((2, 300, 300), np.float32)
+    kernels, go, ran = _native.supported_kernels()[0], threading.Event(), []
+    thread = threading.Thread(target=lambda: ran.append(go.wait()))
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1000)
+    try:
+        thread.start()
+        go.set()
+        for _ in range(5000):
+            kernels.matmul(a, a, None, out)
+            if ran:
+                break
+        assert ran == [True]
+    finally:
+        sys.setswitchinterval(interval)
+        thread.join()
+
+
+def floats(*shape):
+    return np.zeros(shape, np.float32)
+
+
+WINDOW = ((2, 2), (1, 1), (0, 0), (1, 1))
+IMAGES, POOLED, TAPS = floats(2, 4, 4, 3), floats(2, 3, 3, 3), np.zeros((2, 3, 3, 3), np.int32)
+TARGETS = np.zeros(2, np.int64)
+GOOD_CALLS = {
+    "matmul": (floats(2, 3), floats(3, 4), floats(4), floats(2, 4)),
+    "conv2d": (IMAGES, floats(5, 3, 2, 2), floats(5), WINDOW, floats(2, 3, 3, 5)),
+    "conv2d_input_grad": (floats(2, 3, 3, 5), floats(5, 3, 2, 2), WINDOW, IMAGES),
+    "conv2d_weight_grad": (floats(2, 3, 3, 5), IMAGES, WINDOW, floats(2, 2, 3, 5)),
+    "max_pool2d": (IMAGES, WINDOW, POOLED, TAPS),
+    "max_pool2d_backward": (POOLED, TAPS, WINDOW, IMAGES),
+    "relu": (floats(3), floats(3)),
+    "relu_backward": (floats(3), floats(3), floats(3)),
+    "sgd": (floats(3), floats(3), floats(3), 0.1, 0.9, 0.0, 0.0, False),
+    "sum_rows": (floats(1, 3), floats(3)),
+    "cross_entropy": (floats(2, 3), TARGETS, -1, floats(2), floats(2, 3)),
+    "cross_entropy_backward": (floats(2), floats(2, 3), TARGETS, -1, floats(2, 3)),
+}
+
+
+def spoiled(argument):
+    if argument is WINDOW:
+        for field in range(4):
+            for value in (-1, 2**31 - 1):
+                yield (*WINDOW[:field], (value, value), *WINDOW[field + 1 :])
+    elif isinstance(argument, np.ndarray):
+        yield argument.astype(np.int8)
+        for axis in np.flatnonzero(np.array(argument.shape) > 1):
+            yield np.ascontiguousarray(np.delete(argument, 0, axis))
+
+
+@pytest.mark.parametrize(
+    "name", [name for name in dir(_native.Kernels) if name[0] != "_" and name != "name"]
+)
+def test_the_bindings_refuse_any_argument_that_does_not_fit_the_others(name):
+    kernel, good = getattr(_native.supported_kernels()[0], name), GOOD_CALLS[name]
+    kernel(*good)
+    for position, argument in enumerate(good):
+        for bad in spoiled(argument):
+            with pytest.raises((ValueError, TypeError)):
+                kernel(*good[:position], bad, *good[position + 1 :])

@@ -1,0 +1,152 @@
+"""Making tensors, their views, and what they turn into."""
+
+import copy
+import pickle
+
+import numpy as np
+import pytest
+
+import ferrule
+from ferrule.nn import functional as F
+
+
+@pytest.mark.parametrize(
+    ("data", "dtype"),
+    [
+        ([1.5], ferrule.float32),
+        ([[1, 2]], ferrule.int64),
+        (True, ferrule.bool),
+        ([], ferrule.float32),
+        (np.ones(2), ferrule.float64),
+        (np.ones(2, np.uint8), ferrule.uint8),
+        (np.arange(3, dtype=">i4")[::-1], ferrule.int32),
+    ],
+)
+def test_tensor_infers_the_dtype_as_pytorch_does(data, dtype, device):
+    tensor = ferrule.tensor(data, device=device)
+    assert (tensor.dtype, tensor.device) == (dtype, ferrule.device(device))
+    assert tensor.tolist() == np.asarray(data).tolist()
+
+
+@pytest.mark.parametrize("dtype", [ferrule.bool, ferrule.uint8, ferrule.int32, ferrule.float64])
+def test_full_fills_any_dtype(dtype, device):
+    assert ferrule.full([3], 200, dtype=dtype, device=device).tolist() == [dtype.type(200)] * 3
+
+
+def test_promotion_prefers_category_and_then_tensors_with_dimensions():
+    floats, ints = ferrule.ones(2), ferrule.ones(2, dtype=ferrule.uint8)
+    assert (floats * floats.double()).dtype == ferrule.float64
+    assert (floats * floats.double().sum()).dtype == ferrule.float32
+    assert (np.float64(2) * floats).dtype == ferrule.float32
+    assert (floats + ints.long()).dtype == ferrule.float32
+    assert (ints + 1).dtype == ferrule.uint8
+    assert (ints + 0.5).dtype == (ints / ints).dtype == ferrule.float32
+
+
+def test_a_byte_tensor_compares_rightly_with_a_number_it_cannot_hold():
+    pixels = ferrule.tensor(np.array([0, 255], np.uint8))
+    assert (pixels < 256).tolist() == (pixels != -1).tolist() == [True, True]
+
+
+def test_tensor_copies_but_from_numpy_and_numpy_share():
+    array = np.zeros(3, np.float32)
+    copied, shared = ferrule.tensor(array), ferrule.from_numpy(array)
+    array[0] = 1
+    shared.numpy()[1] = 2
+    shared[2] = 3
+    assert copied.tolist() == [0, 0, 0]
+    assert array.tolist() == np.asarray(shared).tolist() == [1, 2, 3]
+
+
+@pytest.mark.parametrize(
+    "view",
+    [
+        lambda x: x.view(-1),
+        lambda x: x.reshape(3, 2),
+        lambda x: x.T,
+        lambda x: x[None, ...],
+        lambda x: x.expand(1, 2, 3),
+        lambda x: x.detach(),
+        lambda x: x.contiguous(),
+    ],
+)
+def test_views_share_memory(view, device):
+    base = ferrule.zeros(2, 3, device=device)
+    view(base).add_(1)
+    assert base.tolist() == [[1] * 3] * 2
+
+
+def test_reshape_copies_when_it_must_and_view_refuses(device):
+    base = ferrule.zeros(2, 3, device=device)
+    base.T.reshape(-1).add_(1)
+    assert base.sum().item() == 0
+    with pytest.raises(RuntimeError, match="use reshape"):
+        base.T.view(-1)
+
+
+def test_a_view_that_had_to_copy_a_convolutions_output_refuses_writes():
+    out = F.conv2d(ferrule.ones(2, 1, 3, 3), ferrule.ones(4, 1, 2, 2))
+    flat = out.view(2, -1)
+    for tensor in (out, flat):
+        with pytest.raises(RuntimeError, match="a write would not reach both"):
+            tensor.zero_()
+
+
+def test_overlapping_assignment_reads_before_it_writes(device):
+    x = ferrule.tensor(np.arange(1000), device=device)
+    x[1:] = x[:-1]
+    assert x.tolist() == [0, *range(999)]
+
+
+def test_expanded_tensors_refuse_writes(device):
+    with pytest.raises(RuntimeError, match="share one place in memory"):
+        ferrule.ones(1, device=device).expand(3).zero_()
+
+
+def test_strides_are_in_elements():
+    x = ferrule.zeros(2, 3, 4).transpose(0, 2)
+    assert (x.size(), x.size(-1), x.stride(), x.numel()) == ((4, 3, 2), 2, (1, 4, 12), 24)
+    assert not x.is_contiguous()
+    assert x.clone().stride() == (1, 4, 12)
+    assert x.contiguous().stride() == (6, 2, 1)
+
+
+def test_a_single_element_acts_as_a_number(device):
+    x = ferrule.tensor([2.5], device=device, requires_grad=True)
+    assert (float(x), int(x), bool(x), f"{x.sum():.2f}") == (2.5, 2, True, "2.50")
+
+
+def test_iteration_yields_rows():
+    assert [row.tolist() for row in ferrule.tensor([[1, 2], [3, 4]])] == [[1, 2], [3, 4]]
+
+
+def test_comparing_with_something_unrelated_is_not_an_error():
+    assert ferrule.ones(2) not in (None, "ones")
+
+
+def test_repr_shows_what_differs_from_the_defaults(cuda_on_host):
+    assert repr(ferrule.tensor([1, 2])) == "tensor([1, 2])"
+    x = ferrule.tensor(np.array([0.5]), device="cuda", requires_grad=True)
+    assert repr(x) == "tensor([0.5], device='cuda', dtype=float64, requires_grad=True)"
+
+
+@pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))])
+def test_copies_and_pickles_are_independent_leaves(duplicate, device):
+    original = ferrule.nn.Parameter(ferrule.ones(2, device=device))
+    twin = duplicate(original)
+    original.detach().zero_()
+    assert type(twin) is ferrule.nn.Parameter
+    assert (twin.tolist(), twin.requires_grad, twin.device) == ([1, 1], True, original.device)
+
+
+def test_a_seed_repeats_random_numbers():
+    def draw(seed):
+        ferrule.manual_seed(seed)
+        return ferrule.rand(3).tolist(), ferrule.randn(2, 2).tolist()
+
+    assert draw(1) == draw(1) != draw(2)
+
+
+def test_the_public_names_are_exactly_those_listed():
+    for module in (ferrule, ferrule.cpu, ferrule.cuda, ferrule.data, ferrule.nn, F, ferrule.optim):
+        assert {name for name in vars(module) if name[0] != "_"} == set(module.__all__)
