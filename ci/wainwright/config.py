@@ -126,21 +126,21 @@ class Build(_Table):
     container: Container = Container()
 
 
-class _Suite(_Table):
+class Suite(_Table):
     requires: _List[_RequirementOrFolder] = ()
     environment: _Environment = Field(default_factory=dict)
     timeout: float = Field(default=3600, gt=0)
     container: Container = Container()
 
 
-class Test(_Suite):
+class Test(Suite):
     __test__ = False
 
     command: str | None = None
     sources: _List[_Path] = ()
 
 
-class Bench(_Suite):
+class Bench(Suite):
     suite: _Path | None = None
 
 

@@ -13,8 +13,8 @@ from packaging.version import Version
 
 from wainwright.config import FILE_NAME, Config, CudaLibraries, VariantSettings
 from wainwright.errors import UsageError
-from wainwright.names import PYTHONS, Python, architecture_number, nearest, parse_variant
-from wainwright.project import Project, holds_package, load_project
+from wainwright.names import DEFAULT_PYTHONS, Python, architecture_number, nearest, parse_variant
+from wainwright.project import Project, find_project
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -75,7 +75,9 @@ def resolve_variant(config: Config, name: str) -> Variant:
     return Variant(
         name=name,
         dependencies=shared.dependencies + own.dependencies,
-        environment=tuple((config.build.environment | shared.environment | own.environment).items()),
+        environment=tuple(
+            (config.build.environment | shared.environment | own.environment).items()
+        ),
         conda_packages=config.build.conda_packages + shared.conda_packages + own.conda_packages,
         max_size=own.max_size or shared.max_size or config.build.max_size,
         architectures=tuple(sorted(architectures, key=lambda a: (architecture_number(a), a))),
@@ -113,7 +115,7 @@ def select_cells(
         )
     whole = [
         Cell(python=python, variant=resolve_variant(config, name), machine=platform.machine())
-        for python in sorted(set(config.python or PYTHONS))
+        for python in sorted(set(config.python or DEFAULT_PYTHONS))
         for name in dict.fromkeys(config.variants)
     ]
     cells = [
@@ -144,6 +146,13 @@ def select_cells(
     return chosen
 
 
+def for_running_python(cells: Sequence[Cell]) -> tuple[Cell, ...]:
+    """The cells of the running Python, or of the nearest one if it has none."""
+    running, pythons = running_python(), sorted({cell.python for cell in cells})
+    chosen = min(pythons, key=lambda p: (abs(p.minor - running.minor), p != running))
+    return tuple(cell for cell in cells if cell.python == chosen)
+
+
 def find_cell(project: Project, name: str) -> Cell:
     cells = {cell.name: cell for cell in select_cells(project)}
     if name not in cells:
@@ -153,7 +162,5 @@ def find_cell(project: Project, name: str) -> Cell:
 
 def expected_cells(folder: Path) -> tuple[str, tuple[Cell, ...]] | None:
     """The name and whole matrix of the project in this folder, if there is one."""
-    if not (holds_package(folder) or (folder / FILE_NAME).is_file()):
-        return None
-    project = load_project(folder)
-    return project.name, select_cells(project)
+    project = find_project(folder)
+    return (project.name, select_cells(project)) if project else None

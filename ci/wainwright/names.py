@@ -39,10 +39,14 @@ class Python:
         """The ABI tag, which also starts a cell's name."""
         return f"cp3{self.minor}{'t' * self.free_threaded}"
 
+    @property
+    def manylinux_folder(self) -> str:
+        return f"/opt/python/cp3{self.minor}-{self.tag}"
 
-PYTHONS = tuple(
-    sorted([*(Python(minor) for minor in range(9, 16)), Python(14, True), Python(15, True)])
-)
+
+DEFAULT_PYTHONS = tuple(sorted([*(Python(minor) for minor in range(9, 16)), Python(14, True)]))
+"""Those in the lock that ships with wainwright."""
+PYTHONS = (*DEFAULT_PYTHONS, Python(15, True))
 
 
 def parse_variant(text: str) -> str:

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from packaging.markers import Marker
+from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from wainwright.config import FILE_NAME, Config, load_config, read_toml
@@ -39,6 +41,23 @@ class Project:
         """The declared name, or else the folder's. A built wheel has the last word."""
         return canonicalize_name(self.declared.get("name") or self.package.name)
 
+    @property
+    def slug(self) -> str:
+        """The name, made safe to put in a path that compilers and shells will see."""
+        return re.sub(r"[^a-z0-9]+", "-", self.name)
+
+    @property
+    def dependencies(self) -> list[str]:
+        """The declared dependencies, with those of each extra under a marker, as in a wheel."""
+        found = list(self.declared.get("dependencies", ()))
+        for extra, texts in self.declared.get("optional-dependencies", {}).items():
+            for text in texts:
+                requirement = Requirement(text)
+                own = f"({requirement.marker}) and " if requirement.marker else ""
+                requirement.marker = Marker(f"{own}extra == '{extra}'")
+                found.append(str(requirement))
+        return found
+
     def is_dynamic(self, field: str) -> bool:
         return not self.declared or field in self.declared.get("dynamic", ())
 
@@ -67,6 +86,11 @@ class Project:
 
 def holds_package(folder: Path) -> bool:
     return (folder / "pyproject.toml").is_file() or (folder / "setup.py").is_file()
+
+
+def find_project(folder: Path) -> Project | None:
+    present = holds_package(folder) or (folder / FILE_NAME).is_file()
+    return load_project(folder) if present else None
 
 
 def load_project(folder: Path) -> Project:

@@ -5,12 +5,14 @@ import contextlib
 import csv
 import email.parser
 import hashlib
+import stat
 import zipfile
 import zlib
 from collections.abc import Iterator
 from email.message import Message
 from functools import cached_property
 from pathlib import Path
+from typing import cast
 
 from packaging.tags import parse_tag
 from packaging.utils import (
@@ -29,6 +31,10 @@ _SIGNATURES = ("RECORD.jws", "RECORD.p7s")
 
 def record_hash(algorithm: str, digest: bytes) -> str:
     return f"{algorithm}={base64.urlsafe_b64encode(digest).rstrip(b'=').decode()}"
+
+
+def is_executable(member: zipfile.ZipInfo) -> bool:
+    return bool(member.external_attr >> 16 & stat.S_IXUSR)
 
 
 class Wheel:
@@ -56,6 +62,10 @@ class Wheel:
                 f"{self.path.name}: {name} is {member.file_size:,} bytes; the limit is {limit:,}"
             )
         return self.archive.read(member)
+
+    def digest(self, member: zipfile.ZipInfo, algorithm: str = "sha256") -> bytes:
+        with self.archive.open(member) as file:
+            return hashlib.file_digest(cast(zipfile.ZipExtFile, file), algorithm).digest()
 
     @cached_property
     def metadata(self) -> Message:
@@ -94,12 +104,8 @@ class Wheel:
             if algorithm not in ("sha256", "sha384", "sha512"):
                 yield f"RECORD has no SHA-2 hash for {member.filename}"
                 continue
-            with self.archive.open(member) as file:
-                digest = hashlib.file_digest(file, algorithm).digest()  # type: ignore[arg-type]
-            if record_hash(algorithm, digest) != entry[0].rstrip("=") or entry[1] not in (
-                "",
-                str(member.file_size),
-            ):
+            actual = record_hash(algorithm, self.digest(member, algorithm))
+            if actual != entry[0].rstrip("=") or entry[1] not in ("", str(member.file_size)):
                 yield f"RECORD is stale for {member.filename}"
         for name in listed:
             yield f"RECORD lists {name}, which is not in the wheel"

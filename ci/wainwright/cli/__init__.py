@@ -1,11 +1,14 @@
 """The `wainwright` command. Each command imports what it needs, so that start-up stays quick."""
 
+import importlib.metadata
+import signal
 import sys
+from typing import Annotated
 
 import typer
 
-from wainwright.cli import index
-from wainwright.cli.terminal import show_error
+from wainwright.cli import index, setup, stages
+from wainwright.cli.terminal import out, show_error
 from wainwright.errors import WainwrightError
 
 app = typer.Typer(
@@ -14,12 +17,39 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+app.add_typer(setup.app)
+app.add_typer(stages.app)
+app.add_typer(stages.bench, name="bench")
 app.add_typer(index.app)
+app.add_typer(setup.cache, name="cache")
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        out.print(f"wainwright {importlib.metadata.version('wainwright')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    _: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    pass
 
 
 def main() -> None:
+    # A CI system stops a job with TERM. It gets the same orderly end as Ctrl-C.
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) != signal.SIG_IGN:
+            signal.signal(number, signal.default_int_handler)
     try:
         app(prog_name="wainwright")
+    except OSError as error:
+        place = f": {error.filename}" if error.filename else ""
+        show_error(WainwrightError(f"{error.strerror or error}{place}"))
+        sys.exit(1)
     except WainwrightError as error:
         show_error(error)
         sys.exit(error.exit_code)

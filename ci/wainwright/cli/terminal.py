@@ -1,5 +1,7 @@
 """The consoles that every command prints to. Text is never read as markup."""
 
+from pathlib import Path
+
 from rich.console import Console
 from rich.text import Text
 
@@ -17,3 +19,8 @@ def show_error(error: WainwrightError) -> None:
     err.print(Text.assemble(("error: ", "bold red"), str(error)))
     if error.tip:
         err.print(Text.assemble(("tip: ", "cyan"), error.tip))
+
+
+def short(path: Path) -> Path:
+    """The path from the current folder, if it is inside it."""
+    return path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path

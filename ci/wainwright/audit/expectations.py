@@ -1,0 +1,49 @@
+"""What a project's configuration demands of its wheels, beyond what any wheel must be."""
+
+import re
+import shlex
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from packaging.utils import InvalidWheelFilename, parse_wheel_filename
+
+from wainwright.build.recipe import Recipes
+from wainwright.matrix import Cell, select_cells
+from wainwright.project import find_project
+from wainwright.record import read_record
+
+
+@dataclass(frozen=True, kw_only=True)
+class Expectations:
+    max_size: int | None = None
+    architectures: Sequence[str] = ()
+    external_libraries: Sequence[str] = ()
+
+
+def for_cell(cell: Cell, recipes: Recipes) -> Expectations:
+    """What the repair command excludes is supplied by something else, such as PyTorch."""
+    excluded = re.findall(r"--exclude[= ]\s*(\S+)", recipes.build(cell).repair)
+    return Expectations(
+        max_size=cell.variant.max_size,
+        architectures=cell.variant.architectures,
+        external_libraries=[word for text in excluded for word in shlex.split(text)],
+    )
+
+
+def for_wheel(wheel: Path, folder: Path, external_libraries: Sequence[str]) -> Expectations:
+    """From the project in `folder` if the wheel is its own, and otherwise from its record."""
+    record = read_record(wheel)
+    expected = Expectations(architectures=record.gpu_architectures if record else ())
+    try:
+        name, version, _, _ = parse_wheel_filename(wheel.name)
+    except InvalidWheelFilename:
+        return expected
+    project = find_project(folder)
+    if project and (project.name == name or not project.declared):
+        label = re.match(r"cuda\d+\.\d+", version.local or "")
+        for cell in select_cells(project):
+            if cell.variant.name == (label[0] if label else "cpu"):
+                expected = for_cell(cell, Recipes(project))
+                break
+    return replace(expected, external_libraries=[*expected.external_libraries, *external_libraries])

@@ -1,0 +1,244 @@
+"""Builds one cell, unless the cache already holds the wheel for exactly these inputs."""
+
+import contextlib
+import json
+import shutil
+import threading
+import zipfile
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import IO, Any, TypeVar
+
+from wainwright import diagnose, files
+from wainwright.build import builders
+from wainwright.build.contents import differences, member_hashes
+from wainwright.build.environment import Distribution, Steps, furnish
+from wainwright.build.plan import (
+    Plan,
+    build_requirements,
+    cache_key,
+    describe_toolchain,
+    is_repeatable,
+    make_plan,
+)
+from wainwright.build.recipe import PURE_WHEEL_EXIT_CODE
+from wainwright.build.source import Source
+from wainwright.cache import remove
+from wainwright.errors import WainwrightError
+from wainwright.matrix import Cell
+from wainwright.sandbox import Workspace, shell_script, work_folder
+from wainwright.session import Session
+from wainwright.toolchain.requirements import pin_of
+
+_MAX_LATE_ROUNDS = 4
+_Result = TypeVar("_Result")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Built:
+    """A repaired wheel in the cache, still under the version that its backend gave it."""
+
+    cell: Cell
+    wheel: Path
+    content: str
+    """A digest of its files, whatever their order and times in the archive."""
+    toolchain: dict[str, str]
+    requirements: tuple[str, ...]
+    reused: bool
+
+    @property
+    def symbols(self) -> Path:
+        return self.wheel.with_name("symbols.zip")
+
+
+class _LateRequirements(Exception):
+    def __init__(self, missing: list[str]) -> None:
+        self.missing = tuple(missing)
+
+
+class Builder:
+    """Builds cells from one reading of the source. Safe to call from several threads."""
+
+    def __init__(self, session: Session, source: Source, scratch: Path) -> None:
+        self._session = session
+        self._source = source
+        self._snapshot = scratch / "source"
+        self._copying = threading.Lock()
+
+    def build(self, cell: Cell, threads: int, *, rebuild: bool = False) -> Built:
+        return self._with_late_requirements(cell, lambda p: self._build(p, threads, rebuild))
+
+    def check_reproducible(self, built: Built, threads: int) -> None:
+        """Builds again with no compile cache, and raises unless the wheels hold the same bytes."""
+        plan = make_plan(self._session, built.cell)
+        with self._session.cache.scratch() as again:
+            self._compile(plan, again, "rebuild", "wheel", threads=threads, compile_cache=False)
+            if found := differences(built.wheel, next(again.glob("*.whl"))):
+                raise WainwrightError(
+                    "\n  ".join([f"two builds of {built.cell.name} differ:", *found]),
+                    tip="Look for a time or a random name that the build writes there.",
+                )
+
+    def build_sdist(self, cell: Cell) -> Path:
+        def attempt(plan: Plan) -> Path:
+            def fill(entry: Path) -> None:
+                self._compile(plan, entry, "sdist", "sdist", threads=1)
+
+            key = files.fingerprint("sdist", cache_key(self._session, plan, self._source))
+            return next(self._session.cache.entry("wheels", key, fill).glob("*.tar.gz"))
+
+        return self._with_late_requirements(cell, attempt)
+
+    def ask_backend(self, cell: Cell) -> list[str]:
+        """Pins all that the backend asks for, and returns the package's dependencies."""
+        project = self._session.project
+        dynamic = project.is_dynamic("dependencies") or project.is_dynamic("optional-dependencies")
+
+        def attempt(plan: Plan) -> list[str]:
+            with self._workspace(plan, "lock", threads=1, read_dependencies=dynamic) as opened:
+                space, steps, log = opened
+                self._copy_source(space)
+                self._check(builders.run_script(steps, space, None, log), plan, space, steps, log)
+                return list(_answer(space).get("dependencies", project.dependencies))
+
+        return self._with_late_requirements(cell, attempt)
+
+    def shell(self, cell: Cell) -> int:
+        """Opens a shell in what the cell's failed build left, or else in a fresh workspace."""
+        plan = make_plan(self._session, cell)
+        with work_folder(self._session.cache, self._work_name(cell), fresh=False) as folder:
+            failed = (folder / "failed").exists()
+            if not failed:
+                remove(folder)
+            with self._open(plan, folder) as space:
+                steps = furnish(self._session, plan, self._source, space, threads=1)
+                if not failed:
+                    self._copy_source(space)
+                self._session.reporter.note(
+                    f"This is {'the failed' if failed else 'a fresh'} build of {cell.name}."
+                    " Its files are a copy: edits here do not reach the project."
+                )
+                commands = () if failed else steps.before_all
+                script = shell_script(steps.exports, steps.package, commands)
+                return self._session.sandbox.interact(f"{script}\nexec bash --norc", space)
+
+    def _with_late_requirements(self, cell: Cell, attempt: Callable[[Plan], _Result]) -> _Result:
+        """A sandbox cannot download, so what a backend asks for late costs a second attempt."""
+        self._session.reporter.begin(cell, "resolving")
+        plan = make_plan(self._session, cell)
+        for _ in range(_MAX_LATE_ROUNDS):
+            try:
+                return attempt(plan)
+            except _LateRequirements as late:
+                missing = late.missing
+                self._session.reporter.begin(cell, f"fetching {', '.join(missing)}")
+                plan = replace(plan, requirements=build_requirements(self._session, cell, missing))
+        raise WainwrightError(
+            f"the build backend keeps asking for {', '.join(missing)}",
+            tip="List it in `requires` under [build-system] in pyproject.toml.",
+        )
+
+    def _build(self, plan: Plan, threads: int, rebuild: bool) -> Built:
+        session, compiled = self._session, False
+
+        def fill(entry: Path) -> None:
+            nonlocal compiled
+            compiled = True
+            self._compile(plan, entry, "build", "wheel", threads=threads, compile_cache=not rebuild)
+            content = files.fingerprint(member_hashes(next(entry.glob("*.whl"))))
+            files.write_text(entry / "content", content)
+
+        key = cache_key(session, plan, self._source)
+        refresh = rebuild or not is_repeatable(session, plan)
+        entry = session.cache.entry("wheels", key, fill, refresh=refresh)
+        return Built(
+            cell=plan.cell,
+            wheel=next(entry.glob("*.whl")),
+            content=(entry / "content").read_text(),
+            toolchain=describe_toolchain(session, plan),
+            requirements=tuple(map(pin_of, plan.requirements.files)),
+            reused=not compiled,
+        )
+
+    def _compile(
+        self, plan: Plan, into: Path, stage: str, distribution: Distribution, **options: Any
+    ) -> None:
+        with self._workspace(plan, stage, distribution=distribution, **options) as opened:
+            space, steps, log = opened
+            code = PURE_WHEEL_EXIT_CODE
+            if space.image and distribution == "wheel":
+                code = builders.run_cibuildwheel(plan, steps, space, self._source_copy(), log)
+                self._session.sandbox.clean_up(space)
+            # cibuildwheel makes neither sdists nor pure wheels, and runs only in containers.
+            if code == PURE_WHEEL_EXIT_CODE:
+                self._copy_source(space)
+                code = builders.run_script(steps, space, distribution, log)
+                self._session.sandbox.clean_up(space)
+            self._check(code, plan, space, steps, log)
+            _collect(space.folder, into)
+
+    @contextlib.contextmanager
+    def _workspace(
+        self, plan: Plan, stage: str, **options: Any
+    ) -> Iterator[tuple[Workspace, Steps, IO[bytes]]]:
+        session, cell = self._session, plan.cell
+        session.reporter.begin(cell, "setting up")
+        with (
+            work_folder(session.cache, self._work_name(cell)) as folder,
+            self._open(plan, folder) as space,
+            session.log(stage, cell) as log,
+        ):
+            steps = furnish(session, plan, self._source, space, **options)
+            session.reporter.begin(cell, stage, session.log_path(stage, cell))
+            yield space, steps, log
+
+    def _open(self, plan: Plan, folder: Path) -> Workspace:
+        build = self._session.config.build
+        return self._session.workspace(plan.cell, "builder", folder, build.container, build.timeout)
+
+    def _work_name(self, cell: Cell) -> str:
+        return f"{self._session.project.slug}-{cell.name}"
+
+    def _source_copy(self) -> Path:
+        with self._copying:
+            if not self._snapshot.exists():
+                partial = self._snapshot.with_name("partial")
+                remove(partial)
+                self._source.copy_to(partial)
+                partial.rename(self._snapshot)
+        return self._snapshot
+
+    def _copy_source(self, space: Workspace) -> None:
+        remove(space.folder / "project")
+        shutil.copytree(self._source_copy(), space.folder / "project", symlinks=True)
+
+    def _check(self, code: int, plan: Plan, space: Workspace, steps: Steps, log: IO[bytes]) -> None:
+        if code == 0:
+            return
+        if missing := _answer(space).get("missing"):
+            raise _LateRequirements(missing)
+        (space.folder / "failed").touch()
+        name = plan.cell.name
+        error = diagnose.failure(f"{name} did not build", Path(log.name), "build", steps.project)
+        error.tip = error.tip or f"`wainwright shell {name}` opens a shell in the failed build."
+        raise error
+
+
+def _answer(space: Workspace) -> dict[str, Any]:
+    path = space.folder / "answer.json"
+    return dict(json.loads(path.read_bytes())) if path.exists() else {}
+
+
+def _collect(folder: Path, into: Path) -> None:
+    made = [path for path in (folder / "output").iterdir() if not path.is_symlink()]
+    if len(made) != 1:
+        raise WainwrightError(
+            f"the build left {len(made)} files, not one: check the repair command"
+        )
+    shutil.copyfile(made[0], into / made[0].name)
+    symbols = sorted(p for p in (folder / "symbols").rglob("*.debug") if not p.is_symlink())
+    if symbols:
+        with zipfile.ZipFile(into / "symbols.zip", "w", zipfile.ZIP_DEFLATED) as archive:
+            for path in symbols:
+                archive.write(path, path.relative_to(folder / "symbols"))

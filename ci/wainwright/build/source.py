@@ -1,0 +1,209 @@
+"""The files that a build can see, and the commit that they come from.
+
+A build runs on a copy of exactly the files that were hashed, so nothing else can alter a wheel.
+"""
+
+import os
+import shutil
+import subprocess
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from pathlib import Path, PurePosixPath
+
+from wainwright import files
+from wainwright.errors import UsageError, WainwrightError
+from wainwright.project import Project
+
+FIXED_TIME = 946684800
+"""2000-01-01, for timestamps that must not change from one commit or machine to the next."""
+
+_OUTPUT = ("wheels", "logs", "site", "bench", "docs", "dev-versions.json")
+_OLD_BUILDS = ("lib", "lib.*", "temp.*", "bdist.*")
+_NEVER_SOURCE = {".git", ".hg", ".svn", "__pycache__", ".nox", ".tox", ".mypy_cache"}
+_NEVER_SOURCE |= {".pytest_cache", ".ruff_cache", ".hypothesis"}
+_HEADER_SUFFIXES = {"", ".h", ".hh", ".hpp", ".hxx", ".cuh", ".inc", ".inl", ".ipp", ".tcc", ".def"}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Commit:
+    sha: str
+    time: int
+    tags: tuple[str, ...]
+    dirty: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class Source:
+    root: Path
+    entries: dict[str, str]
+    """For each path: `link:` and its target, or its mode, a colon and its hash."""
+    commit: Commit | None
+    history: str | None
+    """What identifies the git history, if the build is to see it."""
+
+    @property
+    def digest(self) -> str:
+        return files.fingerprint(self.entries, self.history)
+
+    @property
+    def header_names(self) -> list[str]:
+        return [name for name in self.entries if PurePosixPath(name).suffix in _HEADER_SUFFIXES]
+
+    @property
+    def epoch(self) -> int:
+        if given := os.environ.get("SOURCE_DATE_EPOCH"):
+            if not given.isdecimal():
+                raise UsageError(f"SOURCE_DATE_EPOCH is {given!r}, not a number of seconds")
+            return int(given)
+        return self.commit.time if self.commit and self.history else FIXED_TIME
+
+    def copy_to(self, folder: Path) -> None:
+        folder.mkdir(parents=True, exist_ok=True)
+        if self.history:
+            self._copy_history(folder)
+        for name, entry in self.entries.items():
+            kind, _, value = entry.partition(":")
+            target = folder / name
+            target.parent.mkdir(parents=True, exist_ok=True)
+            if kind == "link":
+                target.symlink_to(value)
+                continue
+            shutil.copyfile(self.root / name, target)
+            if files.sha256(target) != value:
+                raise WainwrightError(f"{name} changed while it was being read", tip="Run again.")
+            target.chmod(int(kind, 8))
+            os.utime(target, (self.epoch, self.epoch))
+
+    def _copy_history(self, folder: Path) -> None:
+        """A clone has no hooks and no credentials, which a copy of `.git` would."""
+        _git(folder, "clone", "--quiet", "--no-checkout", "--template=", str(self.root), ".")
+        _git(folder, "remote", "remove", "origin")
+        staged = _git(self.root, "ls-files", "--stage", "-z")
+        _git(folder, "update-index", "-z", "--index-info", given=staged)
+        # What `sources` leaves out must not make the tree look changed.
+        tracked = _split(_git(self.root, "ls-files", "-z"))
+        hidden = [n for n in tracked if n not in self.entries and (self.root / n).exists()]
+        _git(folder, "update-index", "-z", "--skip-worktree", "--stdin", given=_join(hidden))
+
+
+def read_source(project: Project, outputs: Sequence[Path] = ()) -> Source:
+    """`outputs` are folders that this run writes to, which are never source."""
+    root = project.root
+    in_git = _git_sees(project.package)
+
+    def is_output(path: Path) -> bool:
+        if path.is_relative_to(project.output) and path != project.output:
+            top = path.relative_to(project.output).parts[0]
+            if any(fnmatchcase(top, pattern) for pattern in (*_OUTPUT, *_OLD_BUILDS)):
+                return True
+        wheel, found, _ = path.name.partition(".whl")
+        if found and path.with_name(f"{wheel}.whl.json").exists():
+            return True
+        return any(path.is_relative_to(o) for o in outputs if not root.is_relative_to(o))
+
+    sources = [root / source for source in project.config.sources]
+    paths = {
+        path
+        for source in sources
+        for path in (_git_files(source) if in_git else _walk(source))
+        if not is_output(path) and os.path.lexists(path)
+    }
+    entries = {str(path.relative_to(root)): _entry(path, sources) for path in sorted(paths)}
+    commit = history = None
+    if in_git and _succeeds(root, "rev-parse", "--verify", "HEAD"):
+        top = Path(_git(root, "rev-parse", "--show-toplevel").rstrip("\n"))
+        sha, time = _git(root, "log", "-1", "--no-show-signature", "--format=%H %ct").split()
+        status = _split(_git(top, "status", "--porcelain", "-z", "--no-renames", "-uall"))
+        commit = Commit(
+            sha=sha,
+            time=int(time),
+            tags=tuple(_git(root, "tag", "--points-at", "HEAD").split()),
+            dirty=any(not (s.startswith("??") and is_output(top / s[3:])) for s in status),
+        )
+        if project.needs_git and top == root:
+            history = files.fingerprint(
+                _git(root, "rev-parse", "HEAD", "--symbolic-full-name", "HEAD"),
+                _git(root, "for-each-ref", "refs/tags"),
+                _git(root, "ls-files", "--stage"),
+            )
+    return Source(root=root, entries=entries, commit=commit, history=history)
+
+
+def tree_digest(folder: Path) -> str:
+    paths = sorted(_git_files(folder) if _git_sees(folder) else _walk(folder))
+    return files.fingerprint(
+        {str(path.relative_to(folder)): files.sha256(path) for path in paths if path.is_file()}
+    )
+
+
+def _entry(path: Path, sources: Sequence[Path]) -> str:
+    if path.is_symlink():
+        link = path.readlink()
+        stays_inside = not link.is_absolute() and any(map(path.resolve().is_relative_to, sources))
+        if stays_inside or not path.exists():
+            return f"link:{link}"
+        if path.is_dir():
+            raise UsageError(
+                f"{path} links to the folder {link}, which a build cannot see",
+                tip="Make the link relative and list its target in `sources`, or ignore it in git.",
+            )
+    return f"{'755' if path.stat().st_mode & 0o100 else '644'}:{files.sha256(path)}"
+
+
+def _walk(top: Path) -> Iterator[Path]:
+    if top.is_symlink() or top.is_file():
+        yield top
+    elif top.is_dir() and top.name not in _NEVER_SOURCE and not (top / "pyvenv.cfg").exists():
+        for child in top.iterdir():
+            yield from _walk(child)
+
+
+def _git_files(top: Path) -> Iterator[Path]:
+    """What git tracks or would offer to add, through submodules too."""
+    if top.is_symlink() or not top.is_dir():
+        yield top
+        return
+    for name in _split(_git(top, "ls-files", "-z", "--cached", "--others", "--exclude-standard")):
+        path = top / name
+        if path.is_symlink() or not path.is_dir():
+            yield path
+        elif (path / ".git").exists():
+            yield from _git_files(path)
+
+
+def _git_sees(folder: Path) -> bool:
+    """False also for a folder that an enclosing repository ignores, such as an unpacked sdist."""
+    if not shutil.which("git") or not any((f / ".git").exists() for f in (folder, *folder.parents)):
+        return False
+    listing = ("ls-files", "--cached", "--others", "--exclude-standard")
+    return bool(_git(folder, *listing, "--", "pyproject.toml", "setup.py"))
+
+
+def _run_git(folder: Path, *arguments: str, given: str = "") -> subprocess.CompletedProcess[bytes]:
+    # A git hook that runs wainwright would otherwise point every command at its own repository.
+    env = {k: v for k, v in os.environ.items() if k not in ("GIT_DIR", "GIT_INDEX_FILE")}
+    command = ["git", "--no-optional-locks", *arguments]
+    return subprocess.run(
+        command, cwd=folder, env=env, input=os.fsencode(given), capture_output=True, check=False
+    )
+
+
+def _succeeds(folder: Path, *arguments: str) -> bool:
+    return _run_git(folder, *arguments).returncode == 0
+
+
+def _git(folder: Path, *arguments: str, given: str = "") -> str:
+    result = _run_git(folder, *arguments, given=given)
+    if result.returncode:
+        said = os.fsdecode(result.stderr).strip()
+        raise WainwrightError(f"`git {arguments[0]}` failed in {folder}: {said}")
+    return os.fsdecode(result.stdout)
+
+
+def _split(listing: str) -> list[str]:
+    return listing.split("\0")[:-1]
+
+
+def _join(names: Sequence[str]) -> str:
+    return "".join(f"{name}\0" for name in names)

@@ -1,0 +1,90 @@
+"""Chooses a release's channel and version, so that one file name never means two files."""
+
+import re
+import time
+from collections.abc import Collection, Mapping
+from pathlib import Path
+from typing import Literal
+
+from packaging.utils import canonicalize_version
+from packaging.version import Version
+from pydantic import BaseModel, ValidationError
+
+from wainwright import files
+from wainwright.build.source import Commit
+from wainwright.errors import WainwrightError
+
+_PER_COMMIT = 1000
+Contents = Mapping[str, str]
+"""A digest of the source, and one for each cell's wheel."""
+
+
+class _Ledger(BaseModel):
+    version: Literal[1] = 1
+    issued: dict[str, dict[int, dict[str, str]]] = {}
+    """For each project and base version, what every dev number was given to."""
+
+
+def is_stable(name: str, version: Version, commit: Commit | None) -> bool:
+    """Whether the tree is clean and has a tag like `v1.2.0` or `NAME-1.2.0` for this version."""
+    if not commit or commit.dirty or version.is_devrelease or version.local:
+        return False
+    prefix = re.compile(rf"^(({name.replace('-', '[-_.]')}|release)[-/_@])?v?", re.IGNORECASE)
+    wanted = canonicalize_version(version)
+    return any(canonicalize_version(prefix.sub("", tag)) == wanted for tag in commit.tags)
+
+
+def dev_number(
+    commit: Commit | None,
+    contents: Contents,
+    issued: Mapping[int, Contents],
+    published: Collection[int],
+) -> int:
+    """The commit's time in UTC, then three digits: 000 for the commit itself, or a counter."""
+    stamp = int(time.strftime("%Y%m%d%H%M%S", time.gmtime(commit.time))) if commit else 0
+    first = stamp * _PER_COMMIT
+
+    def agrees(number: int) -> bool:
+        known = issued.get(number, {})
+        return all(known.get(key, digest) == digest for key, digest in contents.items())
+
+    if commit and not commit.dirty and agrees(first):
+        return first
+    # Only the latest number is used again, so that the newest build always sorts highest.
+    taken = {*issued, *published}
+    own = (n for n in taken if n // _PER_COMMIT == stamp or (not commit and n < 10**9))
+    number = max([first + 1, *own])
+    while not agrees(number) or (number in taken and number not in issued):
+        number += 1
+    return number
+
+
+def issue_dev_version(
+    ledger_path: Path,
+    name: str,
+    built: Version,
+    commit: Commit | None,
+    contents: Contents,
+    published: Collection[Version],
+) -> Version:
+    """The caller holds a lock on the ledger."""
+    base = _without_dev(built)
+    try:
+        ledger = _Ledger()
+        if ledger_path.exists():
+            ledger = _Ledger.model_validate_json(ledger_path.read_bytes())
+    except ValidationError:
+        raise WainwrightError(
+            f"{ledger_path} is damaged, or a newer wainwright wrote it",
+            tip="Delete it. Counting goes on from what the site holds.",
+        ) from None
+    issued = ledger.issued.setdefault(f"{name} {base}", {})
+    on_site = {v.dev for v in published if v.dev is not None and _without_dev(v) == base}
+    number = dev_number(commit, contents, issued, on_site)
+    issued[number] = {**issued.get(number, {}), **contents}
+    files.write_text(ledger_path, ledger.model_dump_json(indent=1))
+    return Version(f"{base}.dev{number}")
+
+
+def _without_dev(version: Version) -> str:
+    return re.sub(r"\.dev\d+$", "", version.public)

@@ -1,0 +1,86 @@
+"""Picks out of a long log the lines that say what went wrong, and the setting that mends it."""
+
+import re
+from pathlib import Path
+
+from wainwright.errors import WainwrightError
+
+_TAIL_BYTES = 4 * 1024 * 1024
+_LINES = 14
+_WIDTH = 240
+_ESCAPES = re.compile(r"\x1b\[[0-9;]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f]")
+# In order of trust: a compiler's own error says more than its caller's.
+_CAUSES = [
+    re.compile(pattern)
+    for pattern in (
+        r"^\S.*(:\d+|\(\d+\)): (fatal |catastrophic )?error\b",
+        r"undefined reference to|ld(\.bfd)?: cannot find|^(nvcc|ptxas) (fatal|error)",
+        r"^CMake Error|meson\.build:\d+:\d+: ERROR|^\S+: fatal error: ",
+        r"command not found|: \d+: .* not found$",
+        r"^=* ?short test summary info",
+        r"^ERROR: |^(auditwheel: )?error: |^[\w.]+Error: ",
+    )
+]
+_TIPS = [
+    (
+        re.compile(r"\b(yum|dnf|apt-get|apt|apk): (command )?not found"),
+        "The locked toolchain has no system package manager. List conda-forge packages in"
+        ' `conda-packages` under [build], or set `image = "manylinux_2_28"` there with'
+        " `network = true` under [build.container].",
+    ),
+    (
+        re.compile(r"No matching distribution found|network was disabled"),
+        "A command tried to install a Python package, and there is no network. List it in"
+        " `requires` under [{table}], or set `network = true` under [{table}.container].",
+    ),
+    (
+        re.compile(
+            r"(?i)could(n't| not) resolve|failure in name resolution|network is unreachable"
+            r"|name or service not known|\b(curl|wget): (command )?not found"
+        ),
+        "The container has no network. Set `network = true` under [{table}.container],"
+        " or mount the files with `mounts` there.",
+    ),
+    (
+        re.compile(r"fatal error: \S+: No such file|cannot find -l|Could NOT find"),
+        "If that is an outside library, list its conda-forge package in `conda-packages` under"
+        " [build]. If it is the project's own, git must not ignore it and `sources` must hold it.",
+    ),
+    (
+        re.compile(r"Killed signal terminated|virtual memory exhausted"),
+        "The compiler ran out of memory. Raise `memory-per-cell` under [build], or pass --jobs 1.",
+    ),
+]
+
+
+class CommandFailedError(WainwrightError):
+    pass
+
+
+def read_log(log: Path, limit: int = _TAIL_BYTES) -> list[str]:
+    """The log's last lines, with nothing in them that a terminal would act on."""
+    with log.open("rb") as file:
+        file.seek(max(0, log.stat().st_size - limit))
+        text = file.read().decode(errors="replace")
+    return [line[:_WIDTH] for line in _ESCAPES.sub("", text).splitlines() if line.strip()]
+
+
+def failure(what: str, log: Path, table: str, project: str | None = None) -> CommandFailedError:
+    """`table` is the configuration's table for this stage. `project` is the source's copy."""
+    lines = read_log(log)
+    if project:
+        copy = re.compile(rf"(?<![\w/])({re.escape(project)}|(\.\./)+project)/")
+        lines = [copy.sub("", line) for line in lines]
+    hits = (n for cause in _CAUSES for n, line in enumerate(lines) if cause.search(line.strip()))
+    start = next(hits, max(0, len(lines) - _LINES))
+    shown = lines[start : start + _LINES]
+    # What follows is the callers' own reports of the same failure.
+    after = (
+        n for n, line in enumerate(shown) if n and re.match(r"\[\d+/\d+\]|ninja: |Trace", line)
+    )
+    shown = shown[: next(after, None)]
+    tip = next((tip for pattern, tip in _TIPS if any(map(pattern.search, lines))), None)
+    return CommandFailedError(
+        "\n".join([f"{what}:", *(f"  {line}" for line in shown), f"Full log: {log}"]),
+        tip=tip and tip.format(table=table),
+    )

@@ -1,0 +1,240 @@
+"""Takes cells through the stages. A cell that fails drops out, and the others go on."""
+
+import time
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TypeVar
+
+from packaging.tags import Tag
+from packaging.utils import parse_wheel_filename
+from packaging.version import Version
+
+from wainwright import files
+from wainwright.bench.run import Benchmarked, run_benchmarks
+from wainwright.build import output
+from wainwright.build.cell import Builder, Built
+from wainwright.build.label import normalise_sdist
+from wainwright.build.source import Source
+from wainwright.errors import UsageError, WainwrightError
+from wainwright.jobs.scheduler import machine_capacity, run_parallel
+from wainwright.matrix import Cell, running_python
+from wainwright.record import TestRecord, read_record, write_record
+from wainwright.session import Session
+from wainwright.testing import run_tests
+
+_Made = TypeVar("_Made")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Result:
+    """How far one cell has come."""
+
+    cell: Cell
+    built: Built | None = None
+    build_seconds: float = 0
+    wheel: Path | None = None
+    test: TestRecord | None = None
+    failed_stage: str | None = None
+    error: WainwrightError | None = None
+
+
+def build_order(cells: Sequence[Cell], *, chain_pythons: bool) -> dict[Cell, list[Cell]]:
+    """The cells that each one waits for, so that no two compile the same code at once.
+
+    Code depends on the Python, on the variant, or on neither. So the first cell goes alone, and
+    every other waits for the first of its variant and the first of its Python. With
+    `chain_pythons` it waits for each older Python, whose abi3 wheel may serve it too.
+    """
+    order = {}
+    for place, cell in enumerate(cells):
+        same_variant = [c for c in cells[:place] if c.variant == cell.variant]
+        same_python = [c for c in cells[:place] if c.python == cell.python]
+        leaders = [
+            *cells[:place][:1],
+            *same_variant[: None if chain_pythons else 1],
+            *same_python[:1],
+        ]
+        order[cell] = list(dict.fromkeys(leaders))
+    return order
+
+
+class Pipeline:
+    def __init__(
+        self, session: Session, source: Source, cells: Sequence[Cell], jobs: int | None = None
+    ) -> None:
+        self.session = session
+        self.source = source
+        self.results = {cell: Result(cell=cell) for cell in cells}
+        self._capacity = machine_capacity()
+        self._memory_each = int(session.config.build.memory_per_cell)
+        self._workers = jobs or self._capacity.workers(self._memory_each)
+
+    @property
+    def alive(self) -> list[Result]:
+        return [result for result in self.results.values() if not result.error]
+
+    @property
+    def failed(self) -> list[Result]:
+        return [result for result in self.results.values() if result.error]
+
+    def each(
+        self,
+        stage: str,
+        work: Callable[[Result, int], Result],
+        cells: Sequence[Cell] | None = None,
+        after: Mapping[Cell, Collection[Cell]] | None = None,
+    ) -> None:
+        """Runs `work` on each cell that has not failed, with the threads that it may use."""
+        # Twice its share of the cores keeps them busy while another cell links or starts up.
+        budget = min(2 * self._capacity.cores, 2 * self._capacity.memory // self._memory_each)
+
+        def attempt(cell: Cell, together: int) -> None:
+            result = self.results[cell]
+            try:
+                result = work(result, max(1, min(self._capacity.cores, budget // together)))
+            except UsageError:
+                raise
+            except WainwrightError as error:
+                result = replace(result, error=error)
+            if result.error:
+                result = replace(result, failed_stage=stage)
+                self.session.reporter.end(cell, f"{stage} failed", failed=True)
+            self.results[cell] = result
+
+        chosen = [r.cell for r in self.alive if cells is None or r.cell in cells]
+        run_parallel(chosen, attempt, self._workers, after)
+
+    def build(self, builder: Builder, *, rebuild: bool = False) -> None:
+        def work(result: Result, threads: int) -> Result:
+            cell, start = result.cell, time.monotonic()
+            built = self._serving(cell) or builder.build(cell, threads, rebuild=rebuild)
+            result = replace(result, built=built, build_seconds=time.monotonic() - start)
+            self.session.reporter.end(cell, build_summary(result))
+            return result
+
+        order = build_order(
+            list(self.results), chain_pythons=self.session.project.may_use_stable_abi
+        )
+        self.each("build", work, after=order)
+        # Two cells that ran at once may each have built the wheel that serves both.
+        for result in self.alive:
+            self.results[result.cell] = replace(result, built=self._serving(result.cell))
+
+    def _serving(self, cell: Cell) -> Built | None:
+        """The oldest Python's wheel that this cell can install, such as an abi3 or pure one."""
+        for other in list(self.results.values()):
+            same_variant = other.cell.variant == cell.variant
+            if other.built and same_variant and cell.accepts(_tags(other.built.wheel)):
+                return other.built
+            if other.cell == cell:
+                return other.built
+        return None
+
+    def _owners(self) -> list[Cell]:
+        return [r.cell for r in self.alive if r.built and r.built.cell == r.cell]
+
+    def check_reproducible(self, builder: Builder) -> None:
+        def work(result: Result, threads: int) -> Result:
+            assert result.built
+            builder.check_reproducible(result.built, threads)
+            self.session.reporter.end(result.cell, "reproducible")
+            return result
+
+        self.each("rebuild", work, self._owners())
+
+    def deliver(self, folder: Path, version: Version | None = None) -> None:
+        """Labels and audits each wheel, and puts those that pass in `folder`."""
+
+        def work(result: Result, _: int) -> Result:
+            assert result.built
+            served = [r.cell for r in self.alive if r.built is result.built]
+            wheel = output.deliver(self.session, self.source, result.built, served, folder, version)
+            return replace(result, wheel=wheel)
+
+        self.each("audit", work, self._owners())
+        for result in self.alive:
+            assert result.built
+            owner = self.results[result.built.cell]
+            self.results[result.cell] = replace(
+                result, wheel=owner.wheel, error=owner.error, failed_stage=owner.failed_stage
+            )
+        # A folder that the user named may hold wheels that they want to keep.
+        if folder.is_relative_to(self.session.project.output):
+            output.remove_superseded(folder, {r.wheel for r in self.alive if r.wheel})
+
+    def adopt(self, wheels: Mapping[Cell, Path]) -> None:
+        """Takes wheels from an earlier run."""
+        for cell, wheel in wheels.items():
+            self.results[cell] = replace(self.results[cell], wheel=wheel)
+
+    def test(self) -> None:
+        def work(result: Result, _: int) -> Result:
+            assert result.wheel
+            tested = run_tests(self.session, self.source, result.cell, result.wheel)
+            if not tested.error:
+                self.session.reporter.end(result.cell, f"tests {test_summary(tested.record)}")
+            return replace(result, test=tested.record, error=tested.error)
+
+        self.each("test", work)
+        for result in self.results.values():
+            if result.wheel and result.test and (record := read_record(result.wheel)):
+                tests = record.tests | {result.cell.name: result.test}
+                write_record(result.wheel, record.model_copy(update={"tests": tests}))
+
+    def make_sdist(self, builder: Builder, folder: Path) -> Path | None:
+        def work(result: Result) -> tuple[Path, str]:
+            built = builder.build_sdist(result.cell)
+            with files.replacing(folder / built.name) as scratch:
+                normalise_sdist(built, scratch)
+            return folder / built.name, f"made {built.name}"
+
+        return self._once("sdist", work)
+
+    def benchmark(self, suite: str) -> Benchmarked | None:
+        def work(result: Result) -> tuple[Benchmarked, str]:
+            assert result.wheel
+            measured = run_benchmarks(self.session, result.cell, result.wheel, suite)
+            return measured, f"{len(measured.timings)} benchmarks"
+
+        return self._once("bench", work)
+
+    def _once(self, stage: str, work: Callable[[Result], tuple[_Made, str]]) -> _Made | None:
+        """Runs a stage on one cell, with nothing else running. None if it failed."""
+        made = None
+
+        def attempt(result: Result, _: int) -> Result:
+            nonlocal made
+            made, summary = work(result)
+            self.session.reporter.end(result.cell, summary)
+            return result
+
+        self.each(stage, attempt, [representative(self.alive).cell])
+        return made
+
+
+def representative(results: Sequence[Result]) -> Result:
+    """The cell that is most at home on this machine: its Python, and the CPU."""
+    return min(
+        results, key=lambda r: (r.cell.python != running_python(), bool(r.cell.variant.cuda))
+    )
+
+
+def build_summary(result: Result) -> str:
+    assert result.built
+    if result.built.cell != result.cell:
+        return f"shares {result.built.cell.name}"
+    return "unchanged" if result.built.reused else f"built in {result.build_seconds:.0f} s"
+
+
+def test_summary(record: TestRecord) -> str:
+    counts = (record.leeway or {}).get("summary", {})
+    kinds = ("failed", "passed", "flaky", "skipped")
+    counted = ", ".join(f"{counts[kind]} {kind}" for kind in kinds if counts.get(kind))
+    # A command can fail after pytest has counted nothing but passes.
+    agrees = record.result == "passed" or counts.get("failed")
+    return counted if counted and agrees else record.result
+
+
+def _tags(wheel: Path) -> frozenset[Tag]:
+    return parse_wheel_filename(wheel.name)[3]

@@ -1,0 +1,99 @@
+"""What makes a run a release: its version and channel, publishing, and installing the result."""
+
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from packaging.utils import parse_wheel_filename
+from packaging.version import Version
+
+from wainwright import files, index
+from wainwright.build import versions
+from wainwright.build.plan import own_digest
+from wainwright.index.storage import is_folder
+from wainwright.matrix import running_python
+from wainwright.pipeline import Pipeline, Result, representative
+
+
+@dataclass(frozen=True, kw_only=True)
+class Edition:
+    project: str
+    version: Version
+    channel: Literal["stable", "dev"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Released:
+    edition: Edition
+    added: int
+    unchanged: int
+    commands: dict[str, str]
+    """How to install each variant. Empty for a site whose address nobody has given."""
+
+
+def choose_edition(pipeline: Pipeline, to: str) -> Edition:
+    session, source = pipeline.session, pipeline.source
+    builds = [result.built for result in pipeline.alive if result.built]
+    name, version, _, _ = parse_wheel_filename(builds[0].wheel.name)
+    if versions.is_stable(name, version, source.commit):
+        return Edition(project=name, version=version, channel="stable")
+    if source.commit and source.commit.tags:
+        why = "the tree has changes" if source.commit.dirty else f"the version is {version}"
+        tags = ", ".join(source.commit.tags)
+        session.reporter.note(f"This commit is tagged {tags}, but {why}, so it goes to dev.")
+    contents = {
+        built.cell.name: files.fingerprint(built.content, built.cell.variant.dependencies)
+        for built in builds
+    }
+    contents["source"] = files.fingerprint(source.digest, own_digest())
+    ledger = session.project.output / "dev-versions.json"
+    published = index.published_versions(to, name)
+    with session.cache.lock(f"ledger-{files.fingerprint(ledger)}"):
+        dev = versions.issue_dev_version(ledger, name, version, source.commit, contents, published)
+    return Edition(project=name, version=dev, channel="dev")
+
+
+def publish(pipeline: Pipeline, edition: Edition, sdist: Path | None, to: str) -> Released:
+    """Publishes, then installs each variant over HTTP with the command that users are given."""
+    session = pipeline.session
+    paths = dict.fromkeys(filter(None, [*(result.wheel for result in pipeline.alive), sdist]))
+    published = index.publish(
+        list(paths), to, channel=edition.channel, url=session.config.publish.url
+    )
+    variants = dict.fromkeys(result.cell.variant for result in pipeline.alive)
+    chosen = [representative([r for r in pipeline.alive if r.cell.variant == v]) for v in variants]
+
+    def offer(result: Result) -> dict[str, str]:
+        assert result.wheel
+        return {
+            "project": edition.project,
+            "version": str(parse_wheel_filename(result.wheel.name)[1]),
+            "variant": result.cell.variant.name,
+            "channel": edition.channel,
+        }
+
+    with index.served(to) as url:
+
+        def verify(result: Result, _: int) -> Result:
+            cell, log = result.cell, session.log_path("install", result.cell)
+            session.reporter.begin(cell, "install", log)
+            own = cell.python == running_python()
+            python = Path(sys.executable) if own else session.interpreter(cell.python)
+            index.check_install(url, python=python, log=log, **offer(result))
+            session.reporter.end(cell, "installed from the index")
+            return result
+
+        pipeline.each("install", verify, [result.cell for result in chosen])
+    address = published.url or (Path(to).resolve().as_uri() if is_folder(to) else None)
+    commands = {
+        result.cell.variant.name: index.install_command(address, **offer(result))  # type: ignore[arg-type]
+        for result in chosen
+        if address
+    }
+    return Released(
+        edition=edition,
+        added=len(published.added),
+        unchanged=len(published.unchanged),
+        commands=commands,
+    )

@@ -1,0 +1,127 @@
+"""The seam for where commands run: in a container or on the host."""
+
+import contextlib
+import shlex
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import IO, Literal, Protocol, Self
+
+from wainwright.cache import Cache, remove
+from wainwright.config import Container
+from wainwright.errors import WainwrightError
+
+TOOLS_ROOT = "/opt/wainwright"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Mount:
+    source: Path
+    target: str
+    writable: bool = False
+
+
+class Sandbox(Protocol):
+    @property
+    def name(self) -> Literal["docker", "host"]: ...
+
+    def locate(self, mount: Mount) -> str:
+        """Where a command finds the mount's source."""
+
+    def base_environment(self, image: str | None) -> dict[str, str]:
+        """What is set before wainwright adds anything. Always has PATH."""
+
+    def run(self, script: str, space: "Workspace", log: IO[bytes]) -> int:
+        """Runs a POSIX shell script and returns its exit code."""
+
+    def interact(self, script: str, space: "Workspace") -> int:
+        """Runs a script on the user's terminal."""
+
+    def clean_up(self, space: "Workspace") -> None:
+        """Ends whatever still runs in the workspace, and leaves its files to the calling user."""
+
+
+@dataclass(kw_only=True)
+class Workspace:
+    """A writable folder, and all else that the commands in it can see."""
+
+    sandbox: Sandbox
+    folder: Path
+    image: str | None
+    container: Container
+    timeout: float
+    as_root: bool = False
+    env: dict[str, str] = field(default_factory=dict)
+    mounts: list[Mount] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        self.work = self.lend(self.folder, "/work", writable=True)
+        (self.folder / "home").mkdir(parents=True, exist_ok=True)
+        self.env = self.sandbox.base_environment(self.image) | {"HOME": f"{self.work}/home"}
+
+    def lend(self, source: Path, target: str, *, writable: bool = False) -> str:
+        """Makes a file or folder visible, and returns the path that commands know it by."""
+        mount = Mount(source=source, target=target, writable=writable)
+        self.mounts.append(mount)
+        return self.sandbox.locate(mount)
+
+    def add_program(self, name: str, *command: str, folder: str = "bin") -> None:
+        """Writes a program, inside the workspace, that runs `command` with its own arguments."""
+        path = self.folder / folder / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(f'#!/bin/sh\nexec {shlex.join(command)} "$@"\n', encoding="utf-8")
+        path.chmod(0o755)
+
+    def prepend_path(self, *folders: str) -> None:
+        self.env["PATH"] = ":".join(filter(None, [*folders, self.env["PATH"]]))
+
+    def run(self, script: str, log: IO[bytes]) -> int:
+        return self.sandbox.run(script, self, log)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        try:
+            self.sandbox.clean_up(self)
+        except WainwrightError:
+            if error is None:
+                raise
+
+
+@contextlib.contextmanager
+def work_folder(cache: Cache, name: str, *, fresh: bool = True) -> Iterator[Path]:
+    """A folder at a path that is the same in each run. It is kept only if the block fails."""
+    with cache.lock(work_lock(name)):
+        folder = cache.root / "work" / name
+        if fresh:
+            remove(folder)
+        yield folder
+        if fresh:
+            remove(folder)
+
+
+def work_lock(name: str) -> str:
+    return f"work-{name}"
+
+
+def configured_mounts(container: Container, root: Path) -> list[Mount]:
+    mounts = []
+    for text in container.mounts:
+        source, target, *mode = text.split(":")
+        path = (root / Path(source).expanduser()).resolve()
+        mounts.append(Mount(source=path, target=target, writable=mode == ["rw"]))
+    return mounts
+
+
+def shell_script(exports: Iterable[tuple[str, str]], folder: str, commands: Iterable[str]) -> str:
+    """Runs each command in its own shell, as cibuildwheel does, until one fails.
+
+    The exported values are in shell syntax already.
+    """
+    lines = ["set -e", f"cd {shlex.quote(folder)}"]
+    lines += [f"export {name}={value}" for name, value in exports]
+    for command in filter(None, commands):
+        quoted = shlex.quote(command)
+        lines += [f"printf '    + %s\\n' {quoted}", f"/bin/sh -c {quoted}"]
+    return "\n".join(lines)

@@ -1,0 +1,1 @@
+"""Pins, downloads and installs compilers, Pythons and Python requirements."""

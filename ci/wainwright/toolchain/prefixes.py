@@ -1,0 +1,175 @@
+"""The conda prefixes that make up a toolchain, and the changes that fit them for manylinux."""
+
+import json
+import re
+import shutil
+import sys
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from wainwright import files, process
+from wainwright.cache import Cache
+from wainwright.names import Python
+from wainwright.toolchain.lock import Request
+from wainwright.toolchain.pins import Pins
+
+_TOOLS = (
+    *("gcc=14", "gxx=14", "binutils", "cmake", "ninja", "make", "ccache", "patchelf"),
+    *("pkg-config", "git", "diffutils", "patch"),
+)
+_SHELL = ("bash", "coreutils", "findutils", "gawk", "grep", "gzip", "sed", "tar", "which")
+_SUBDIRS = {"linux-x86_64": "linux-64"}
+_NVCC_WRAPPER = Path(__file__).with_name("nvcc.sh")
+_REVISION = 1
+"""Raise this when a `_finish` function changes what it does to a prefix."""
+
+# manylinux_2_28 promises only GCC 8's C++ library, so ours is linked in, with its symbols hidden.
+_GCC_SPECS = """\
+*self_spec:
++ -static-libgcc
+
+*link:
++ --exclude-libs libstdc++.a:libgcc.a:libgcc_eh.a
+
+"""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Prefix:
+    """A set of locked packages, which is not on disk until `install` is called."""
+
+    key: str
+    packages: dict[str, str]
+    target: str | None
+    """The path that it is made to run from, or None for the one that it is installed at."""
+    cache: Cache
+    finish: Callable[[Path], None] | None
+
+    def version(self, name: str) -> str:
+        parts = (path.split("/")[1].rsplit("-", 2) for path in self.packages)
+        return next(version for package, version, _ in parts if package == name)
+
+    def install(self) -> Path:
+        return self.cache.entry("toolchains", self.key, self._fill)
+
+    def _fill(self, folder: Path) -> None:
+        _rattler(
+            "install",
+            self.cache,
+            "could not install the toolchain",
+            packages=self.packages,
+            prefix=str(folder),
+            target=self.target or str(folder),
+        )
+        if self.finish:
+            self.finish(folder)
+
+
+class Prefixes:
+    def __init__(self, cache: Cache, pins: Pins, platform: str, root: str | None) -> None:
+        """`root` is the folder that prefixes are mounted under, or None if they are not."""
+        self._cache = cache
+        self._pins = pins
+        self._platform = platform
+        self._root = root
+        self._subdir = _SUBDIRS.get(platform, platform)
+
+    def tools(self) -> Prefix:
+        specs = (*_TOOLS, f"sysroot_{self._subdir}=2.28", *_SHELL)
+        return self._prefix(specs, self._target("tools"), _finish_tools)
+
+    def python(self, python: Python) -> Prefix:
+        specs = [f"python_abi 3.{python.minor}.* *_{python.tag}", f"python=3.{python.minor}"]
+        specs += ["pip", "python-build", "auditwheel"]
+        return self._prefix(specs, self._target("python"), _finish_python)
+
+    def cuda(self, version: str) -> Prefix:
+        names = ("cuda-version", "cuda-nvcc-impl", "cuda-cuobjdump", "cuda-driver-dev")
+        specs = [f"{name}={version}" for name in names]
+        return self._prefix(specs, self._target("cuda"), _finish_cuda)
+
+    def libraries(self, specs: Sequence[str], cuda: str | None) -> Prefix:
+        matching = [f"cuda-version={cuda}"] if cuda else []
+        return self._prefix([*specs, *matching], self._target("libraries"))
+
+    def glibc(self) -> Prefix:
+        """GCC 8's libraries are old enough to hide nothing that a wheel forgot to carry."""
+        specs = (f"sysroot_{self._subdir}=2.28", "libstdcxx-ng=8.5", "libgcc-ng=8.5")
+        return self._prefix(specs, "/usr")
+
+    def shell(self) -> Prefix:
+        return self._prefix(_SHELL, "/usr")
+
+    def _target(self, name: str) -> str | None:
+        return self._root and f"{self._root}/{name}"
+
+    def _prefix(
+        self,
+        specs: Sequence[str],
+        target: str | None,
+        finish: Callable[[Path], None] | None = None,
+    ) -> Prefix:
+        request = Request(platform=self._platform, requires=tuple(sorted(set(specs))))
+        packages = self._pins.get(request, self._solve).files
+        wrapper = finish is _finish_cuda and files.sha256(_NVCC_WRAPPER)
+        key = files.fingerprint(packages, target, wrapper, _REVISION)
+        return Prefix(key=key, packages=packages, target=target, cache=self._cache, finish=finish)
+
+    def _solve(self, specs: tuple[str, ...]) -> dict[str, str]:
+        failure = f"conda-forge has no set of packages for {', '.join(specs)} on {self._platform}"
+        return dict(_rattler("solve", self._cache, failure, subdir=self._subdir, specs=specs))
+
+
+def _rattler(action: str, cache: Cache, failure: str, **arguments: object) -> Any:
+    request = json.dumps({**arguments, "cache": str(cache.store("conda"))})
+    worker = [sys.executable, "-P", "-m", "wainwright.toolchain.rattler_worker", action, request]
+    return json.loads(process.capture(worker, failure=failure))
+
+
+def _rewrite(path: Path, edit: Callable[[str], str]) -> None:
+    """Replaces the file, which may be a hard link into rattler's cache."""
+    files.write_text(path, edit(path.read_text(encoding="utf-8")))
+
+
+def _finish_tools(prefix: Path) -> None:
+    gcc = next(prefix.glob("lib/gcc/*/*/specs")).parent
+    # conda-forge's GCC writes its prefix into each RPATH, and offers the tools' own headers.
+    _rewrite(gcc / "specs", lambda text: re.sub(r"%\{!static:-rpath [^}]*\}", "", text))
+    _rewrite(gcc / "conda.specs", lambda _: _GCC_SPECS)
+    shutil.rmtree(prefix / "include")
+    # No spec can ask for -static-libstdc++, but the linker follows a script with this name.
+    files.write_text(gcc / "libstdc++.so", "INPUT(libstdc++.a)\n")
+    (prefix / "bin/sh").unlink(missing_ok=True)
+    (prefix / "bin/sh").symlink_to("bash")
+    (prefix / "cached").mkdir()
+    for name in ("cc", "c++", "gcc", "g++"):
+        (prefix / "cached" / name).symlink_to("../bin/ccache")
+
+
+def _finish_python(prefix: Path) -> None:
+    for settings in {path.resolve() for path in prefix.glob("lib/python3*/_sysconfigdata*.py")}:
+        _rewrite(settings, lambda text: re.sub(r"-Wl,-rpath,[^\s'\"]+", "", text))
+    # The prefix is mounted read-only, so what is not compiled now is compiled in every process.
+    for library in {path.resolve() for path in prefix.glob("lib/python3*/")}:
+        process.capture(
+            [
+                *(prefix / "bin/python", "-I", "-m", "compileall", "-q", "-j0"),
+                *("-x", "/(tests?|idlelib|lib2to3|tkinter|turtledemo|pip|setuptools)/", library),
+            ],
+            failure="the locked Python does not run on this machine",
+        )
+
+
+def _finish_cuda(prefix: Path) -> None:
+    # Build scripts look for the layout of NVIDIA's installer under CUDA_HOME.
+    target = next(prefix.glob("targets/*")).relative_to(prefix)
+    (prefix / "include").symlink_to(target / "include")
+    (prefix / "lib64").symlink_to(target / "lib")
+    nvcc = prefix / "bin/nvcc"
+    usage = process.capture([nvcc, "--help"], failure="nvcc does not run on this machine")
+    nvcc.rename(prefix / "bin/nvcc.real")
+    script = _NVCC_WRAPPER.read_text(encoding="utf-8")
+    nvcc.write_text(script.replace("@SEEDS@", "yes" if "--frandom-seed" in usage else ""))
+    nvcc.chmod(0o755)

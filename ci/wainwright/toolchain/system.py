@@ -1,0 +1,62 @@
+"""Finds this machine's own Python, compiler and nvcc, for builds with no locked toolchain."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+from wainwright import process
+from wainwright.errors import WainwrightError
+from wainwright.matrix import running_python
+from wainwright.names import Python
+from wainwright.toolchain.requirements import uv_binary
+
+PASSED_VARIABLES = (
+    *("PATH", "CC", "CXX", "CFLAGS", "CXXFLAGS", "CPPFLAGS", "LDFLAGS", "CUDAHOSTCXX"),
+    *("CPATH", "LIBRARY_PATH", "LD_LIBRARY_PATH", "PKG_CONFIG_PATH", "CMAKE_PREFIX_PATH"),
+)
+
+
+def find_python(python: Python) -> Path:
+    if python == running_python():
+        return Path(sys.executable).resolve()
+    found = process.capture(
+        [uv_binary(), "python", "find", "--system", "--no-project", str(python)],
+        failure=f"this machine has no Python {python}",
+        tip="Install it, or choose another with --python.",
+    )
+    return Path(found.rstrip("\n")).resolve()
+
+
+def compiler() -> str | None:
+    """The first line of the C compiler's `--version`."""
+    said = _version(os.environ.get("CC", "cc").split())
+    return said.splitlines()[0] if said else None
+
+
+def find_cuda(version: str) -> Path | None:
+    """The toolkit whose nvcc is this version."""
+    homes = [os.environ.get("CUDA_HOME"), f"/usr/local/cuda-{version}", "/usr/local/cuda"]
+    if nvcc := shutil.which("nvcc"):
+        homes.append(str(Path(nvcc).resolve().parents[1]))
+    for home in filter(None, homes):
+        if f"release {version}," in _version([f"{home}/bin/nvcc"]):
+            return Path(home)
+    return None
+
+
+def require_cuda(version: str) -> Path:
+    if home := find_cuda(version):
+        return home
+    raise WainwrightError(
+        f"this machine has no nvcc {version}",
+        tip="Install that CUDA toolkit and set CUDA_HOME, or pass --variant cpu.",
+    )
+
+
+def _version(command: list[str]) -> str:
+    try:
+        return subprocess.check_output([*command, "--version"], text=True)
+    except (OSError, subprocess.CalledProcessError):
+        return ""
