@@ -9,6 +9,7 @@
 #include <stdexcept>
 
 #include "allocator.h"
+#include "gil.h"
 #include "kernels.h"
 #include "threads.h"
 
@@ -83,7 +84,7 @@ Labels make_labels(const Targets& targets, const In<2>& scores, std::int64_t ign
 // Arrays are never converted: a kernel would write its result into the temporary copy.
 auto array(const char* name) { return nb::arg(name).noconvert(); }
 auto optional_array(const char* name) { return nb::arg(name).noconvert().none(); }
-using WithoutGil = nb::call_guard<nb::gil_scoped_release>;
+using WithoutGil = nb::call_guard<GilRelease>;
 
 void bind_products(nb::class_<Isa>& kernels) {
   kernels.def(

@@ -94,3 +94,22 @@ def test_an_error_in_a_worker_thread_reaches_python():
     """Exceptions have to unwind through the C++ runtime that is linked into the wheel."""
     with pytest.raises(IndexError, match="target 10 is out of range"):
         F.cross_entropy(ferrule.zeros(20_000, 10), ferrule.full([20_000], 10))
+
+
+def test_the_interpreter_can_exit_while_daemon_threads_are_inside_kernels():
+    """Whether this aborts depends on the Python version and on how the wheel was linked."""
+    script = """if True:
+        import threading, ferrule
+        x, running = ferrule.ones(200, 200), threading.Semaphore(0)
+
+        def compute():
+            while True:
+                x @ x
+                running.release()
+
+        for _ in range(4):
+            threading.Thread(target=compute, daemon=True).start()
+        for _ in range(100):
+            running.acquire()
+    """
+    assert subprocess.run([sys.executable, "-c", script], timeout=60, check=False).returncode == 0
