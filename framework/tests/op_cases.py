@@ -194,9 +194,13 @@ CASES = [
     case("matmul-vector-matrix", infix("matmul"), normal(4), normal(4, 5)),
     case("matmul-matrix-vector", infix("matmul"), normal(3, 4), normal(4)),
     case("matmul-dot", infix("matmul"), normal(9), normal(9)),
+    case("matmul-long-vector-matrix", infix("matmul"), normal(703), normal(703, 2101)),
+    case("matmul-large-matrix-vector", infix("matmul"), normal(301, 703), normal(703)),
     case("matmul-no-depth", infix("matmul"), normal(3, 0), normal(0, 4)),
     case("linear", functional("linear"), normal(4, 6), normal(5, 6), normal(5)),
     case("linear-wide", functional("linear"), normal(26, 701), normal(333, 701), normal(333)),
+    case("linear-one-row", functional("linear"), normal(1, 211), normal(403, 211), normal(403)),
+    case("linear-one-output", functional("linear"), normal(13, 21), normal(1, 21), normal(1)),
     case("linear-no-bias", functional("linear"), normal(2, 3, 6), normal(5, 6)),
     case("linear-no-rows", functional("linear"), normal(0, 6), normal(5, 6), normal(5)),
 

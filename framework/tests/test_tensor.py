@@ -150,3 +150,10 @@ def test_a_seed_repeats_random_numbers():
 def test_the_public_names_are_exactly_those_listed():
     for module in (ferrule, ferrule.cpu, ferrule.cuda, ferrule.data, ferrule.nn, F, ferrule.optim):
         assert {name for name in vars(module) if name[0] != "_"} == set(module.__all__)
+
+
+def test_to_can_match_another_tensor_and_copies_only_if_it_must(cuda_on_host):
+    model = ferrule.ones(1, dtype=ferrule.int32, device="cuda")
+    moved = ferrule.ones(2).to(model)
+    assert (moved.dtype, moved.device) == (model.dtype, model.device)
+    assert moved.to("cuda:0", ferrule.int32) is moved

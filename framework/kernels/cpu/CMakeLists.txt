@@ -1,7 +1,8 @@
 find_package(Threads REQUIRED)
 
 add_library(ferrule_cpu STATIC
-  allocator.cpp conv.cpp isa.cpp loss.cpp pointwise.cpp pool.cpp product.cpp threads.cpp)
+  allocator.cpp conv.cpp isa.cpp loss.cpp matmul.cpp pointwise.cpp pool.cpp product.cpp
+  threads.cpp)
 target_include_directories(ferrule_cpu PUBLIC .)
 target_compile_options(ferrule_cpu PRIVATE -Wall -Wextra)
 target_link_libraries(ferrule_cpu PUBLIC Threads::Threads)

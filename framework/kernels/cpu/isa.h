@@ -62,6 +62,11 @@ struct Isa {
   void (*pack_panel)(const float* b, const Index* rows, Index depth, const Index* columns,
                      const Panel& panel, float* packed);
   void (*multiply_block)(const BlockProduct& block);
+  // out[j] = sum over k of x[k] w[j * stride + k], and of x[k] w[k * stride + j].
+  void (*dot_rows)(const float* x, Index depth, const float* w, Index stride, float* out,
+                   Index count);
+  void (*combine_rows)(const float* x, Index depth, const float* w, Index stride, float* out,
+                       Index count);
 
   // These take one image, and write one row of the result.
   void (*max_pool_row)(const Window& window, const float* image, Index row, float* out,

@@ -183,12 +183,4 @@ void multiply(const Isa& isa, const Matrix& a, const Matrix& b, const float* bia
   if (split.depth > 1) sum_rows(isa, partial.data(), split.depth, m * n, out);
 }
 
-void matmul(const Isa& isa, const Strided<2>& a, const Strided<2>& b, const float* bias,
-            float* out) {
-  const auto matrix = [](const Strided<2>& x) {
-    return Matrix{x.data, {x.shape[0], x.strides[0]}, {x.shape[1], x.strides[1]}};
-  };
-  multiply(isa, matrix(a), matrix(b), bias, out);
-}
-
 }  // namespace ferrule

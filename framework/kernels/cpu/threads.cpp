@@ -17,7 +17,7 @@ namespace ferrule {
 namespace {
 
 // Long enough to bridge the Python between two kernels, short enough that an idle pool sleeps.
-constexpr std::chrono::microseconds kSpinTime{300};
+constexpr std::chrono::microseconds kSpinTime{1000};
 
 void relax() {
 #if defined(__x86_64__)

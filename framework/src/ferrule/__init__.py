@@ -1,5 +1,7 @@
 """A small, fast deep learning framework with PyTorch's names and its own CPU and CUDA kernels."""
 
+import typing as _typing
+
 # Tensor's methods and the ops refer to each other, and the cycle must be entered from this side.
 from ferrule._tensor import Tensor
 
@@ -50,12 +52,13 @@ __all__ = [
 
 __version__: str
 
+if not _typing.TYPE_CHECKING:  # A type checker that saw this would accept any misspelt name.
 
-def __getattr__(name: str) -> str:
-    # The release pipeline labels the built wheel, so only the metadata knows the full version.
-    # Reading it costs more than the rest of the import.
-    if name == "__version__":
-        from importlib.metadata import version
+    def __getattr__(name: str) -> str:
+        # The release pipeline labels the built wheel, so only the metadata knows the full version,
+        # and reading that is too slow to do at every import.
+        if name == "__version__":
+            from importlib.metadata import version
 
-        return version("ferrule")
-    raise AttributeError(f"module 'ferrule' has no attribute {name!r}")
+            return version("ferrule")
+        raise AttributeError(f"module 'ferrule' has no attribute {name!r}")

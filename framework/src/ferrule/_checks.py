@@ -79,7 +79,7 @@ def dim(op: str, value: int, ndim: int) -> int:
 
 
 def pair(op: str, name: str, value: IntOrPair, least: int = 1) -> Pair:
-    values = integers(op, name, (value,))
+    values = (value,) if type(value) is int else integers(op, name, (value,))
     if len(values) not in (1, 2) or min(values) < least or max(values) > _MAX_WINDOW:
         raise ValueError(
             f"{op}: {name} must be one or two integers from {least} to {_MAX_WINDOW}, got {value!r}"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from typing import NamedTuple, TypeAlias
 
@@ -14,6 +15,9 @@ Key: TypeAlias = tuple[int | slice | None, ...]
 
 CHANNELS_LAST: Order = (0, 2, 3, 1)
 
+# A model asks the same few questions at every step.
+_remembered = functools.lru_cache(maxsize=4096)
+
 
 class Window(NamedTuple):
     """A window that slides over images. Each field is (height, width)."""
@@ -24,20 +28,23 @@ class Window(NamedTuple):
     dilation: Pair
 
     def output_size(self, size: Shape) -> Pair:
-        height, width = (
-            (extent + 2 * padding - dilation * (kernel - 1) - 1) // stride + 1
-            for extent, kernel, stride, padding, dilation in zip(size, *self, strict=True)
-        )
+        height, width = map(_output_extent, size, *self)
         return height, width
 
 
+def _output_extent(extent: int, kernel: int, stride: int, padding: int, dilation: int) -> int:
+    return (extent + 2 * padding - dilation * (kernel - 1) - 1) // stride + 1
+
+
+@_remembered
 def order_of(strides: Shape) -> Order:
     """Broadcast dimensions have no place in memory, so with any of them the order is row-major."""
     dims = range(len(strides))
     return tuple(dims if 0 in strides else sorted(dims, key=strides.__getitem__, reverse=True))
 
 
-def dense_strides(shape: Shape, order: Sequence[int], unit: int) -> Shape:
+@_remembered
+def dense_strides(shape: Shape, order: Order | range, unit: int) -> Shape:
     strides = [0] * len(shape)
     for dim in reversed(order):
         strides[dim] = unit
@@ -66,6 +73,7 @@ def merge_dims(shape: Shape, *strides: Shape) -> list[tuple[int, Shape]]:
     return merged
 
 
+@_remembered
 def view_strides(shape: Shape, strides: Shape, new_shape: Shape, unit: int) -> Shape | None:
     """Strides that give the same elements a new shape, or None if that takes a copy."""
     if is_dense(shape, strides, range(len(shape)), unit):

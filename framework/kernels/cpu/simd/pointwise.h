@@ -65,11 +65,9 @@ void log_softmax(const float* x, float* out, Index count) {
   Floats sums{};
   for_each_vector(count,
                   [&](Index i, int lanes) { sums += exp_nonpositive(logits(i, lanes) - peak); });
-  float sum = 0;
-  for (int lane = 0; lane < kLanes; ++lane) sum += sums[lane];
 
   // Subtracted one after the other: added to a large peak, the logarithm would be rounded away.
-  const float log_sum = __builtin_logf(sum);
+  const float log_sum = __builtin_logf(sum_lanes(sums));
   for_each_vector(count, [&](Index i, int lanes) {
     store(out + i, (load(x + i, lanes) - peak) - log_sum, lanes);
   });

@@ -1,4 +1,5 @@
 // Compiled once per instruction set, with FERRULE_ISA as its name.
+#include "simd/matvec.h"
 #include "simd/pointwise.h"
 #include "simd/pool.h"
 #include "simd/product.h"
@@ -14,6 +15,8 @@ extern constinit const Isa FERRULE_ISA{
     .tile_vectors = kTileVectors,
     .pack_panel = pack_panel,
     .multiply_block = multiply_block,
+    .dot_rows = dot_rows,
+    .combine_rows = combine_rows,
     .max_pool_row = max_pool_row,
     .max_pool_backward_row = max_pool_backward_row,
     .relu = relu,

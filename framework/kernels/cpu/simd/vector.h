@@ -102,6 +102,12 @@ FERRULE_INLINE void for_each_vector(Index count, const Body& body) {
   if (i < count) body(i, int(count - i));
 }
 
+FERRULE_INLINE float sum_lanes(Floats v) {
+  float sum = 0;
+  for (int lane = 0; lane < kLanes; ++lane) sum += v[lane];
+  return sum;
+}
+
 // e^x for x <= 0, as 2^n e^r with |r| <= ln(2) / 2. NaN stays NaN; below e^-87 the result is zero.
 FERRULE_INLINE Floats exp_nonpositive(Floats x) {
   constexpr float kRounder = 0x1.8p23f;  // Adding it leaves the nearest integer in the low bits.

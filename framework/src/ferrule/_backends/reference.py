@@ -99,6 +99,8 @@ class ReferenceBackend(Backend[HostArray]):
         return x.reshape(shape, copy=False)
 
     def expand(self, x: HostArray, shape: Shape) -> HostArray:
+        if x.ndim == 0:  # Every Python number passes here, and broadcast_to is slow to start.
+            return np.ndarray(shape, x.dtype, x.data.toreadonly(), strides=(0,) * len(shape))
         return np.broadcast_to(x, shape)
 
     @_quiet

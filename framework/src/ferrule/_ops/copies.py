@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from ferrule import _device, _dtypes
+from ferrule import _device, _dtypes, _tensor
 from ferrule._autograd import record
 from ferrule._device import DeviceLike, device_type
 from ferrule._dispatch import dispatch
@@ -47,9 +47,11 @@ def contiguous(input: Tensor) -> Tensor:
 
 
 def to(
-    input: Tensor, device: DeviceLike | DType | None = None, dtype: DType | None = None
+    input: Tensor, device: DeviceLike | DType | Tensor | None = None, dtype: DType | None = None
 ) -> Tensor:
-    """Takes a device, a dtype or both. Returns the tensor itself if it has them already."""
+    """Takes a device, a dtype, both, or a tensor to match. Copies only if something differs."""
+    if isinstance(device, _tensor.Tensor):
+        return to(input, device.device, device.dtype)
     if device is not None and not isinstance(device, str | _device.device):
         device, dtype = None, device
     if dtype is not None:
