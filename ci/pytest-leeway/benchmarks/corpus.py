@@ -34,7 +34,7 @@ def green(folder: Path, tests: int, seed: int, *flags: str) -> dict[str, int]:
     command = [sys.executable, "-m", "pytest", "-c", os.devnull, "-p", "no:cacheprovider"]
     environment = {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "CORPUS": f"{tests}:{seed}"}
     run = subprocess.run(
-        [*command, "--tb=no", f"--junitxml={junit}", *flags, str(corpus)],
+        [*command, "--tb=native", f"--junitxml={junit}", *flags, str(corpus)],
         env=os.environ | environment,
         capture_output=True,
         text=True,

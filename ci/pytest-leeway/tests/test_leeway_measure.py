@@ -5,7 +5,7 @@ from fractions import Fraction
 import numpy as np
 import pytest
 
-from pytest_leeway import assert_close
+from pytest_leeway import _intercept, assert_close
 from pytest_leeway._arrays import Tolerance
 from pytest_leeway._measure import measure
 
@@ -68,6 +68,21 @@ def test_the_same_elements_miss_as_in_numpy_isclose(pair, tolerance, equal_nan):
     result = measure(*pair, tolerance, equal_nan=equal_nan)
     assert result.misses == np.count_nonzero(~close)
     assert (result.ratio <= 1) == close.all()
+
+
+@settings(quick, max_examples=400)
+@given(
+    st.tuples(st.floats() | st.floats(-1e-40, 1e-40), st.floats(-2, 2)),
+    st.tuples(*[st.sampled_from([np.float16, np.float32, np.float64])] * 2),
+    st.tuples(*[st.sampled_from([0, 1e-50, 1e-44, 1e-7, 1e-3, 1, 1e300])] * 2),
+    st.booleans(),
+)
+def test_numpy_is_skipped_only_where_it_would_pass(values, dtypes, tolerance, equal_nan):
+    (b, offset), (rtol, atol) = values, tolerance
+    with np.errstate(all="ignore"):
+        a, b = np.array([b + offset * (atol + rtol * abs(b))], dtypes[0]), np.array([b], dtypes[1])
+        if _intercept._measure_numpy(a, b, rtol, atol, equal_nan).surely_passes:
+            assert np.isclose(a, b, rtol, atol, equal_nan).all()
 
 
 @pytest.mark.parametrize("arrange", [np.asarray, np.transpose, lambda x: x[::-2, 1::3]])

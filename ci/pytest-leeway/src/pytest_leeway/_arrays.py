@@ -61,7 +61,10 @@ def _from_tensor(tensor: Any) -> Array:
 
 
 def _is_bfloat16(value: object) -> bool:
-    return str(getattr(value, "dtype", "")).endswith("bfloat16")
+    dtype = getattr(value, "dtype", "")
+    if isinstance(dtype, np.dtype):  # Whose str() is slow.
+        return dtype.kind == "V" and dtype.name == "bfloat16"
+    return str(dtype).endswith("bfloat16")
 
 
 def default_tolerance(value: object, array: Array) -> Tolerance:

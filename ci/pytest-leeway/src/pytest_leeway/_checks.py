@@ -4,10 +4,11 @@ import sys
 from collections.abc import Iterable
 from pathlib import Path
 from types import FrameType
-from typing import NamedTuple, TypedDict
+from typing import TYPE_CHECKING, NamedTuple, TypedDict
 
-from ._arrays import Tolerance
-from ._measure import Measure
+if TYPE_CHECKING:
+    from ._arrays import Tolerance
+    from ._measure import Measure
 
 _PACKAGE_FOLDER = str(Path(__file__).parent)
 
@@ -50,7 +51,7 @@ active: Recorder | None = None
 """Set while a test's body runs. It is no context variable, so that the test's threads see it."""
 
 
-def make(result: Measure, tolerance: Tolerance, default: Tolerance) -> Check:
+def make(result: "Measure", tolerance: "Tolerance", default: "Tolerance") -> Check:
     file, line = _site(recorder.test_file) if (recorder := active) else ("", 0)
     return {
         "file": file,

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterable
-from numbers import Real
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +10,8 @@ from . import _checks
 from ._arrays import Tolerance
 from ._measure import Measure, lacks_atol, measure
 from ._pairs import Pair, StructureError, pairs
+
+_NUMBERS = (float, int, np.floating, np.integer)
 
 
 class Comparison(NamedTuple):
@@ -63,7 +64,7 @@ def assert_close(
 
 def validate_tolerances(rtol: object, atol: object) -> None:
     for name, value in (("rtol", rtol), ("atol", atol)):
-        if value is None or (isinstance(value, float | Real) and 0 <= float(value) < math.inf):
+        if value is None or (isinstance(value, _NUMBERS) and 0 <= value < math.inf):
             continue
         raise ValueError(f"{name} must be a finite number that is not negative, got {value!r}")
 

@@ -1,6 +1,7 @@
 """Measures calls of `numpy.testing.assert_allclose` and `torch.testing.assert_close`.
 
-The original function still decides whether a call passes, and its error is left as it is.
+The original function decides whether a call passes, and its error is left as it is. It is skipped
+only for plain float arrays that are within half their tolerance, which it could not fail.
 Swapping the function's code, and not the module's attribute, reaches every name already bound
 to it.
 """
@@ -9,15 +10,24 @@ import inspect
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from types import FunctionType, ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from . import _checks, _imports
-from ._close import Comparison, compare, describe
+from ._close import Comparison, compare, describe, validate_tolerances
 from ._pairs import Pair, hidden, is_masked, pairs, without
 
-Measurer = Callable[..., Comparison | None]
+
+class _Found(NamedTuple):
+    comparison: Comparison | None
+    surely_passes: bool = False
+
+
+Measurer = Callable[..., _Found]
+_PLAIN = (np.ndarray, np.float64, np.float32, float)
+# The original computes the tolerance in the second dtype, so that must be at least as fine.
+_SAFE_DTYPES = {("d", "d"), ("f", "f"), ("f", "d")}
 
 
 def _measure_numpy(
@@ -26,19 +36,30 @@ def _measure_numpy(
     rtol: float = 1e-7,
     atol: float = 0,
     equal_nan: bool = True,
-    *_: object,
-    **__: object,
-) -> Comparison | None:
+    err_msg: object = "",
+    verbose: object = True,
+    **others: object,
+) -> _Found:
+    validate_tolerances(rtol, atol)
     pair = Pair.of(actual, desired)
+    plain = (
+        type(actual) in _PLAIN
+        and type(desired) in _PLAIN
+        and (pair.actual.dtype.char, pair.expected.dtype.char) in _SAFE_DTYPES
+        and {type(rtol), type(atol)} <= {float, int}
+        and rtol <= 1
+        and not others
+    )
     if pair.actual.shape != pair.expected.shape:
         a, b = np.broadcast_arrays(pair.actual, pair.expected)
-        pair = pair._replace(actual=a, expected=b)
-    if is_masked(actual) or is_masked(desired):
+        pair, plain = pair._replace(actual=a, expected=b), False
+    if not plain and (is_masked(actual) or is_masked(desired)):
         pair = without(pair, hidden(actual) | hidden(desired))
     # NumPy's default applies to integers too, and must not count as a widened tolerance.
     if pair.default.rtol == 0:
         pair = pair._replace(default=pair.default._replace(rtol=1e-7))
-    return compare((pair,), rtol, atol, equal_nan=equal_nan)
+    worst = compare((pair,), rtol, atol, equal_nan=equal_nan)
+    return _Found(worst, plain and worst is not None and worst.measure.ratio <= 0.5)
 
 
 def _measure_torch(
@@ -49,10 +70,10 @@ def _measure_torch(
     atol: float | None = None,
     equal_nan: bool = False,
     **_: object,
-) -> Comparison | None:
+) -> _Found:
     if getattr(actual, "is_sparse", False) or getattr(actual, "is_sparse_csr", False):
-        return None  # The original compares only stored values; the dense form may not fit.
-    return compare(pairs(actual, expected), rtol, atol, equal_nan=equal_nan)
+        return _Found(None)  # The dense form may not fit in memory.
+    return _Found(compare(pairs(actual, expected), rtol, atol, equal_nan=equal_nan))
 
 
 _TARGETS: dict[str, tuple[str, Measurer]] = {
@@ -96,14 +117,15 @@ def _patched(function: FunctionType, measurer: Measurer) -> Iterator[None]:
 
     def check(args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         __tracebackhide__ = True
+        found, surely_passes = _measured(measurer, args, kwargs)
         try:
-            original(*args, **kwargs)
+            if not surely_passes:
+                original(*args, **kwargs)
         except AssertionError as error:
-            found = _measured(measurer, args, kwargs)
             if found and _only_tolerance_failed(original, found, args, kwargs):
                 _checks.missed(error, found.checks, describe(found))
             raise
-        if found := _measured(measurer, args, kwargs):
+        if found:
             _checks.passed(found.checks)
 
     function.__code__, function.__kwdefaults__ = _trampoline.__code__, {"_leeway": check}
@@ -115,9 +137,7 @@ def _patched(function: FunctionType, measurer: Measurer) -> Iterator[None]:
         del vars(function)["__wrapped__"]
 
 
-def _measured(
-    measurer: Measurer, args: tuple[Any, ...], kwargs: dict[str, Any]
-) -> Comparison | None:
+def _measured(measurer: Measurer, args: tuple[Any, ...], kwargs: dict[str, Any]) -> _Found:
     # The originals accept more than can be measured: dates, objects, arrays of tolerances. Such a
     # call goes unrecorded and its failure stands.
     if _checks.active is not None:
@@ -125,7 +145,7 @@ def _measured(
             return measurer(*args, **kwargs)
         except Exception:
             pass
-    return None
+    return _Found(None)
 
 
 def _only_tolerance_failed(

@@ -32,7 +32,9 @@ def measure(actual: Array, expected: Array, tolerance: Tolerance, *, equal_nan: 
     with np.errstate(all="ignore"):
         for a, b in _chunks(actual, expected):
             distance, size = _distance_and_size(a, b)
-            ratios = distance / (tolerance.atol + tolerance.rtol * size)
+            ratios = size * tolerance.rtol
+            ratios += tolerance.atol
+            np.divide(distance, ratios, out=ratios)
             at = ratios.argmax()  # Finds a NaN first, so the usual case needs no search for one.
             if not math.isfinite(ratios[at]):
                 same = (distance == 0) | (np.isinf(b) & (a == b))
@@ -43,9 +45,10 @@ def measure(actual: Array, expected: Array, tolerance: Tolerance, *, equal_nan: 
                     values[same] = 0
                 size[~np.isfinite(size)] = 0
                 at = ratios.argmax()
-            if ratios[at] > ratio:
-                ratio, worst = float(ratios[at]), offset + int(at)
-            if ratios[at] > 1:
+            highest = float(ratios[at])
+            if highest > ratio:
+                ratio, worst = highest, offset + int(at)
+            if highest > 1:
                 misses += int(np.count_nonzero(ratios > 1))
             error = max(error, float(distance[distance.argmax()]))
             scale = max(scale, float(size[size.argmax()]))

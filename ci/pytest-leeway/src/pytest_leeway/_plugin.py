@@ -4,7 +4,8 @@ from typing import TYPE_CHECKING
 
 import pytest
 
-from . import _settings
+# _checks holds state, so it must outlive the modules that pytester unloads after an inner run.
+from . import _checks, _settings  # noqa: F401
 
 if TYPE_CHECKING:
     import numpy as np
@@ -29,9 +30,10 @@ def pytest_configure(config: pytest.Config) -> None:
     budget = Budget(settings.budget, worker.get("leeway_ledger"))
     config.add_cleanup(budget.close)
     config.add_cleanup(_intercept.install().close)
-    # Registered first so that it runs second, after the runner has chosen the test's seed.
-    config.pluginmanager.register(Seeding(config, settings.seed.run), "leeway-seeding")
-    config.pluginmanager.register(Runner(config, settings, budget), "leeway-runner")
+    # The runner comes later so that its setup hook, which seeds the test, runs earlier.
+    seeding = Seeding(config, settings.seed.run)
+    config.pluginmanager.register(seeding, "leeway-seeding")
+    config.pluginmanager.register(Runner(config, settings, budget, seeding), "leeway-runner")
     if not worker:
         config.pluginmanager.register(Reporter(config, settings), "leeway-reporter")
 

@@ -7,16 +7,16 @@ import pytest
 
 from . import _document, _internals, _settings, _summary
 from ._document import Record
-from ._settings import Settings
+from ._settings import Seed, Settings
+
+Report = pytest.TestReport | pytest.CollectReport
 
 
 class Reporter:
     def __init__(self, config: pytest.Config, settings: Settings) -> None:
         self.config = config
         self.settings = settings
-        self.records: list[Record] = []
-        # By test and xdist worker, since one id may run on several.
-        self.latest: dict[tuple[str, object], Record] = {}
+        self.reports: list[Report] = []
         self.document: Record = {}
         self.announced = False
 
@@ -38,29 +38,16 @@ class Reporter:
                 terminal.write_line(self.pytest_report_header())
             terminal.flush()
 
-    def _open(self, nodeid: str) -> Record:
-        seed = _settings.seed_for(nodeid, self.settings.seed)
-        record: Record = {"id": nodeid, "verdict": None, "seed": seed, "checks": []}
-        self.records.append(record)
-        return record
-
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
         if not report.passed:
-            self._open(report.nodeid)["verdict"] = report.outcome
+            self.reports.append(report)
 
+    @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        key = report.nodeid, getattr(report, "node", None)
-        if report.when == "setup" or key not in self.latest:
-            self.latest[key] = self._open(report.nodeid)
-        record, outcome = self.latest[key], str(report.outcome)
-        if report.when == "teardown":
-            record.update(getattr(report, "leeway", ()))
-        if record["verdict"] in ("failed", "rerun") and outcome != "rerun":
-            return
-        if hasattr(report, "leeway_flaky") and report.passed:
-            record["verdict"] = "flaky"
-        elif report.when == "call" or outcome != "passed":
-            record["verdict"] = outcome
+        # Reading them all at the end costs a fraction of reading each between two tests.
+        self.reports.append(report)
+        if _is_flaky(report) and not self.config.pluginmanager.is_registered(_FlakyStatus):
+            self.config.pluginmanager.register(_FlakyStatus, "leeway-flaky-status")
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_handlecrashitem(self, crashitem: str, report: pytest.TestReport) -> None:
@@ -69,20 +56,13 @@ class Reporter:
         command = _settings.reproduce_command(self.config, path, crashitem, self.settings.seed)
         _internals.annotate(report, f"Reproduce: {command}")
 
-    @pytest.hookimpl(tryfirst=True)
-    def pytest_report_teststatus(self, report: pytest.TestReport) -> Any:
-        if hasattr(report, "leeway_flaky") and report.passed:
-            return "flaky", "~", ("FLAKY", {"yellow": True})
-        return None
-
     def pytest_sessionfinish(self, exitstatus: int) -> None:
         if not self.config.getoption("collectonly"):
             cut_short = (pytest.ExitCode.INTERRUPTED, pytest.ExitCode.INTERNAL_ERROR)
             self._write(finished=exitstatus not in cut_short)
 
     def _write(self, *, finished: bool) -> None:
-        # Left out: a test that was interrupted, and a run that pytest-rerunfailures replaced.
-        records = [record for record in self.records if record["verdict"] not in (None, "rerun")]
+        records = _records(self.reports, self.settings.seed)
         root = self.config.rootpath
         self.document = _document.build(records, self.settings, root, finished=finished)
         if (path := self.settings.report) is not None:
@@ -97,3 +77,37 @@ class Reporter:
             terminalreporter.section("leeway")
             for line in lines:
                 terminalreporter.line(line, yellow=line.startswith("FLAKY"))
+
+
+def _is_flaky(report: Report) -> bool:
+    return "leeway_flaky" in vars(report) and report.passed
+
+
+class _FlakyStatus:
+    """A plugin of its own, so that a run with no flaky test does not pay for the hook."""
+
+    @staticmethod
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_report_teststatus(report: Report) -> tuple[str, str, Any] | None:
+        return ("flaky", "~", ("FLAKY", {"yellow": True})) if _is_flaky(report) else None
+
+
+def _records(reports: list[Report], seed: Seed) -> list[Record]:
+    records: list[Record] = []
+    # By test and xdist worker, since one id may run on several.
+    latest: dict[tuple[str, object], Record] = {}
+    for report in reports:
+        key = report.nodeid, getattr(report, "node", None)
+        if report.when == "setup" or key not in latest:
+            latest[key] = {"id": report.nodeid, "verdict": None, "seed": None, "checks": []}
+            records.append(latest[key])
+        record, outcome = latest[key], "flaky" if _is_flaky(report) else str(report.outcome)
+        record.update(getattr(report, "leeway", ()))
+        settled = record["verdict"] in ("failed", "rerun")
+        if outcome == "rerun" or (not settled and (report.when == "call" or outcome != "passed")):
+            record["verdict"] = outcome
+    for record in records:
+        if record["seed"] is None:  # Its worker crashed, or it is a file that was not collected.
+            record["seed"] = _settings.seed_for(record["id"], seed)
+    # Left out: a test that was interrupted, and a run that pytest-rerunfailures replaced.
+    return [record for record in records if record["verdict"] not in (None, "rerun")]

@@ -16,6 +16,7 @@ from . import _attempts, _checks, _internals, _seeds, _settings, _verdict
 from ._attempts import Result
 from ._budget import Budget
 from ._document import to_json
+from ._seeding import Seeding
 from ._settings import SEED, Seed, Settings
 from ._verdict import Attempt, Decision
 
@@ -63,10 +64,13 @@ _RUN = pytest.StashKey[_Run]()
 
 
 class Runner:
-    def __init__(self, config: pytest.Config, settings: Settings, budget: Budget) -> None:
+    def __init__(
+        self, config: pytest.Config, settings: Settings, budget: Budget, seeding: Seeding
+    ) -> None:
         self.config = config
         self.settings = settings
         self.budget = budget
+        self.seeding = seeding
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_configure_node(self, node: Any) -> None:
@@ -75,8 +79,12 @@ class Runner:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_setup(self, item: pytest.Item) -> None:
-        if _RUN in item.stash:
-            return
+        if _RUN not in item.stash:
+            self._begin(item)
+        # Only here, and not again before the body, so that a fixture's own seeding holds.
+        self.seeding.seed(item.stash[SEED])
+
+    def _begin(self, item: pytest.Item) -> None:
         marked = _settings.marker_arguments(item)
         seed = _settings.seed_for(item.nodeid, self.settings.seed, marked.get("seed"))
         pinned = "seed" in marked or self.settings.seed.pinned is not None

@@ -7,13 +7,13 @@ from types import ModuleType
 import pytest
 
 from . import _imports, _seeds
-from ._settings import SEED
 
 
 class Seeding:
     def __init__(self, config: pytest.Config, run_seed: int) -> None:
         self.run_seed = self.current = run_seed
-        self.randomly = bool(config.getoption("randomly_reset_seed", False))
+        if config.getoption("randomly_reset_seed", False):
+            config.pluginmanager.register(_AgainstRandomly(), "leeway-against-randomly")
         stack = ExitStack()
         stack.enter_context(_imports.watching(_seeds.FRAMEWORKS, self._seed_on_import))
         config.add_cleanup(stack.close)
@@ -22,31 +22,13 @@ class Seeding:
         # Which test imports a framework first depends on selection. That test's inputs must not.
         _seeds.FRAMEWORKS[module.__name__](module, self.current)
 
-    def _seed(self, seed: int) -> None:
+    def seed(self, seed: int) -> None:
         self.current = seed
         _seeds.seed_all(seed)
 
-    def _guard(self) -> None:
-        if self.randomly:
-            _seeds.held = _seeds.snapshot()
-
     def pytest_collectstart(self, collector: pytest.Collector) -> None:
         if isinstance(collector, pytest.Module):
-            self._seed(_seeds.derive(self.run_seed, collector.path.name))
-
-    @pytest.hookimpl(tryfirst=True)
-    def pytest_runtest_setup(self, item: pytest.Item) -> None:
-        # Only here, and not again before the body, so that a fixture's own seeding holds.
-        self._seed(item.stash[SEED])
-        self._guard()
-
-    @pytest.hookimpl(tryfirst=True)
-    def pytest_runtest_call(self) -> None:
-        self._guard()
-
-    @pytest.hookimpl(tryfirst=True)
-    def pytest_runtest_teardown(self) -> None:
-        _seeds.held = None
+            self.seed(_seeds.derive(self.run_seed, collector.path.name))
 
     @pytest.hookimpl(wrapper=True)
     def pytest_fixture_setup(
@@ -58,9 +40,25 @@ class Seeding:
         # and that test's numbers stay as they would be had the fixture been there already.
         seed, state = self.current, _seeds.snapshot()
         label = f"{fixturedef.argname}[{getattr(request, 'param_index', 0)}]"
-        self._seed(_seeds.derive(self.run_seed, label))
+        self.seed(_seeds.derive(self.run_seed, label))
         try:
             return (yield)
         finally:
-            self._seed(seed)
+            self.seed(seed)
             _seeds.restore(state)
+
+
+class _AgainstRandomly:
+    """Notes the generators' state just before pytest-randomly reseeds them, to put it back."""
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_setup(self) -> None:
+        _seeds.held = _seeds.snapshot()
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_call(self) -> None:
+        _seeds.held = _seeds.snapshot()
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_teardown(self) -> None:
+        _seeds.held = None

@@ -46,8 +46,7 @@ def _seed_cupy(cupy: Any, seed: int) -> None:
 
 
 def _seed_ferrule(ferrule: Any, seed: int) -> None:
-    if hasattr(ferrule, "manual_seed"):
-        ferrule.manual_seed(seed)
+    ferrule.manual_seed(seed)
 
 
 FRAMEWORKS: dict[str, Callable[[Any, int], None]] = {

@@ -3,7 +3,6 @@
 import argparse
 import math
 import os
-import secrets
 import shlex
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -146,7 +145,7 @@ class Settings:
     @classmethod
     def of(cls, config: pytest.Config, run_seed: int | None) -> "Settings":
         """`run_seed` is the one that the xdist controller chose, in a worker."""
-        seed = requested_seed(config) or Seed(secrets.randbelow(_seeds.LIMIT))
+        seed = requested_seed(config) or Seed(int.from_bytes(os.urandom(4)))
         report = config.getoption("leeway_report")
         return cls(
             seed=seed if run_seed is None else seed._replace(run=run_seed),
