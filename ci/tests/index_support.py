@@ -23,7 +23,7 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from importlib.util import find_spec
 from multiprocessing.process import BaseProcess
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 from urllib.parse import unquote, urljoin, urlsplit
 
 import uv
@@ -151,10 +151,12 @@ def git(*arguments: object) -> bytes:
 
 
 @contextlib.contextmanager
-def static_host(folder: Path, *, missing: int = 404) -> Iterator[str]:
+def static_host(folder: Path, *, missing: int = 404, html: str = "text/html") -> Iterator[str]:
     """A plain file server that knows nothing of wainwright."""
 
     class Handler(SimpleHTTPRequestHandler):
+        extensions_map: ClassVar = {".html": html}
+
         def log_message(self, *_: object) -> None:
             pass
 

@@ -11,10 +11,16 @@ function fillInAddress(code) {
   const command = code.textContent;
   const loopback = ["localhost", "127.0.0.1", "[::1]"].includes(root.hostname);
   const distrusted = command.startsWith("pip") && root.protocol === "http:" && !loopback;
-  code.textContent = command.replace(/SITE_URL\/(\S*)/, (_, path) => {
+  code.textContent = command.replace(/https:\/\/this-site\.invalid\/(\S*)/, (_, path) => {
     const address = shellQuote(root.href + path);
     return distrusted ? `${address} --trusted-host ${shellQuote(root.host)}` : address;
   });
+}
+
+// Otherwise a browser breaks a line after any hyphen, and splits an option in two.
+function keepWordsWhole(code) {
+  const span = (word) => Object.assign(document.createElement("span"), { textContent: word });
+  code.replaceChildren(...code.textContent.split(/( )/).map((s) => (s === " " ? s : span(s))));
 }
 
 function addCopyButton(code) {
@@ -51,6 +57,8 @@ function startPicker(picker) {
         input.disabled = !possible.has(input.value);
         input.checked = input.value === value;
       }
+      const onlyCpu = name === "variant" && possible.size === 1 && value === "cpu";
+      inputs[0].closest("fieldset").hidden = onlyCpu;
       left = left.filter((offer) => offer.dataset[name] === value);
     }
     for (const offer of offers) offer.hidden = offer !== left[0];
@@ -67,6 +75,7 @@ function startPicker(picker) {
 
 for (const code of document.querySelectorAll(".command code")) {
   fillInAddress(code);
+  keepWordsWhole(code);
   addCopyButton(code);
 }
 document.querySelectorAll(".picker").forEach(startPicker);

@@ -2,11 +2,13 @@
 
 import itertools
 import json
+import os
 import signal
 from functools import partial
 
 import httpx
 import pytest
+from filelock import FileLock
 from index_support import BucketSite, GitSite, User, dead_links, git, listed, make_wheel, start
 from packaging.version import Version
 
@@ -137,6 +139,19 @@ def test_a_file_left_by_a_killed_publisher_is_never_overwritten(folder, wheel):
         publish([wheel(payload=b"rebuilt")], folder.to, channel="dev")
 
     assert folder.contents() == before
+
+
+def test_a_wheel_rebuilt_while_its_publisher_waits_is_refused(folder, wheel, monkeypatch):
+    file, acquire = wheel(), FileLock.acquire
+
+    def slowly(lock):
+        os.utime(wheel(payload=b"rebuilt"), (1, 1))
+        return acquire(lock)
+
+    monkeypatch.setattr(FileLock, "acquire", slowly)
+    with pytest.raises(WainwrightError, match="changed after it was checked"):
+        publish([file], folder.to, channel="dev")
+    assert folder.contents() == {}
 
 
 @pytest.mark.parametrize("pause", ["watch", "write"])

@@ -1,6 +1,7 @@
 """The commands that write, serve and check the site."""
 
 import contextlib
+import gc
 import threading
 from collections import Counter
 from enum import StrEnum
@@ -36,7 +37,7 @@ def _line(word: str, style: str, text: str) -> None:
 def publish(
     to: To,
     files: Annotated[
-        list[Path] | None, typer.Argument(metavar="FILE...", help="Wheels and sdists.")
+        list[Path] | None, typer.Argument(metavar="FILE", help="Wheels and sdists.")
     ] = None,
     channel: Annotated[
         Literal["stable", "dev"] | None,
@@ -52,8 +53,9 @@ def publish(
 ) -> None:
     """Add wheels and sdists to a site, creating it if need be."""
     from wainwright import index
-    from wainwright.index.storage import is_folder
 
+    # A large manifest is many objects and no garbage: the default would scan it again and again.
+    gc.set_threshold(200_000)
     published = index.publish(files or [], to, channel=channel, docs=docs, url=url)
     for name in published.added:
         _line("added", "green", name)
@@ -63,13 +65,12 @@ def publish(
         _line("manual", "green", f"docs/ now holds {docs}")
     if url:
         _line("address", "green", url)
-    address = published.url or (Path(to).resolve().as_uri() if is_folder(to) else None)
-    if published.offers and not address:
+    if published.offers and not published.url:
         note("give --url once, and the install commands are printed here and in the pages")
-    elif address:
+    elif published.url:
         for offer in published.offers:
             out.print(f"\n{offer.project} {offer.version} from {offer.channel}:", style="bold")
-            out.print(f"  {index.install_command(address, **vars(offer))}")
+            out.print(f"  {index.install_command(published.url, **vars(offer))}")
 
 
 @app.command()
@@ -129,16 +130,17 @@ def verify(
     ] = None,
 ) -> None:
     """Check a site's pages, links, hashes and matrix, and install each variant from it."""
-    from wainwright.index import layout, served
+    from wainwright.index import changes, layout, served
     from wainwright.index import verify as checks
     from wainwright.matrix import expected_cells
 
+    if not (live := site.startswith(("http://", "https://"))):
+        changes.require_site(site)
     skipped = skip or []
     matrix = None if Skip.MATRIX in skipped else expected_cells(Path.cwd())
     if matrix is None and Skip.MATRIX not in skipped:
         note("this folder holds no project, so there is no matrix to look for")
     failed = []
-    live = site.startswith(("http://", "https://"))
     with contextlib.nullcontext(site) if live else served(site) as url:
         for check in checks.verify(
             url,

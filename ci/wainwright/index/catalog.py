@@ -3,13 +3,11 @@
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import cache, cached_property
-
-from packaging.version import Version
+from functools import cached_property
 
 from wainwright.index import layout
 from wainwright.index.layout import Channel
-from wainwright.index.manifest import File, Manifest, Run
+from wainwright.index.manifest import File, Manifest, Run, parse_version
 
 
 @dataclass(frozen=True)
@@ -72,13 +70,12 @@ class Offer:
 class Catalog:
     def __init__(self, manifest: Manifest) -> None:
         self.manifest = manifest
-        version = cache(Version)
         self.files: dict[str, list[File]] = defaultdict(list)
         """By project, newest first, pruned ones included."""
         for file in sorted(manifest.files, key=lambda file: (file.project, file.name)):
             self.files[file.project].append(file)
         for files in self.files.values():
-            files.sort(key=lambda file: version(file.version), reverse=True)
+            files.sort(key=lambda file: parse_version(file.version), reverse=True)
         variants = {layout.CPU, *map(layout.variant_of, {file.version for file in manifest.files})}
         self.variants = sorted(variants, key=layout.natural_order)
         self.listings = self._listings()
@@ -103,13 +100,14 @@ class Catalog:
 
     def flat_listing(self, channel: Channel, *, cuda: bool) -> list[File]:
         """What one of the four `pip -f` pages lists."""
-        return [
-            file
-            for files in self.files.values()
-            for file in files
-            if channel in file.listed_in
-            and (file.is_pure or layout.on_flat_page(file.variant, cuda=cuda))
-        ]
+        variants = [v for v in self.variants if layout.on_flat_page(v, cuda=cuda)]
+        by_name = {
+            file.name: file
+            for project in self.files
+            for variant in reversed(variants)
+            for file in self.listings[channel, variant].get(project, ())
+        }
+        return list(by_name.values())
 
     @cached_property
     def releases(self) -> dict[str, list[Release]]:
@@ -131,16 +129,19 @@ class Catalog:
     def offers_among(self, files: Iterable[File]) -> list[Offer]:
         """The same, among these files of one project, which come newest first."""
         best: dict[tuple[Channel, str], File] = {}
-        final = cache(lambda version: not Version(version).is_prerelease)
         for file in files:
             if file.yanked or not file.is_wheel:
                 continue
             for channel in file.listed_in:
                 held = best.setdefault((channel, file.variant), file)
-                if channel == "stable" and not final(held.version) and final(file.version):
+                if channel == "stable" and _is_preview(held) and not _is_preview(file):
                     best[channel, file.variant] = file
         return [
             Offer(newest.project, *index, newest.version)
             for index in self.listings
             if (newest := best.get(index))
         ]
+
+
+def _is_preview(file: File) -> bool:
+    return parse_version(file.version).is_prerelease

@@ -17,7 +17,14 @@ from wainwright.errors import UsageError, WainwrightError
 from wainwright.index import layout, manual, results
 from wainwright.index.catalog import Catalog, Offer
 from wainwright.index.intake import Upload, inspect_all, refusal
-from wainwright.index.manifest import FORMAT, File, Manifest, parse_manifest, record_key
+from wainwright.index.manifest import (
+    FORMAT,
+    File,
+    Manifest,
+    parse_manifest,
+    parse_version,
+    record_key,
+)
 from wainwright.index.settle import settle
 from wainwright.index.storage import Storage, is_folder, open_storage, read, retrying
 from wainwright.index.text import MAX_TEXT, one_line
@@ -33,7 +40,7 @@ class Published:
     offers: tuple[Offer, ...]
     """The newest of them in each channel and variant."""
     url: str | None
-    """The site's public address, if it has ever been given."""
+    """The site's public address if it has ever been given, or else a folder's own."""
 
 
 def publish(
@@ -66,7 +73,7 @@ def publish(
             added=tuple(name for name in entries if name not in known),
             unchanged=tuple(known),
             offers=tuple(Catalog(Manifest(format=FORMAT, files=tuple(entries.values()))).offers),
-            url=manifest.url,
+            url=manifest.url or (Path(to).resolve().as_uri() if is_folder(to) else None),
         )
 
     releases = sorted({f"{upload.entry.project} {upload.entry.release}" for upload in uploads})
@@ -79,7 +86,17 @@ def published_versions(to: str, project: str) -> frozenset[Version]:
     with open_storage(to) as storage:
         data = read(storage, layout.MANIFEST)
     files = parse_manifest(data).files if data is not None else ()
-    return frozenset(map(Version, {file.version for file in files if file.project == name}))
+    return frozenset(parse_version(file.version) for file in files if file.project == name)
+
+
+def require_site(to: str) -> None:
+    with open_storage(to) as storage:
+        if storage.fetch(layout.MANIFEST) is None:
+            raise _no_site()
+
+
+def _no_site() -> WainwrightError:
+    return WainwrightError(f"there is no site there: {layout.MANIFEST} is missing")
 
 
 def yank(
@@ -98,7 +115,7 @@ def yank(
         chosen = [
             file.model_copy(update={"yanked": reason and one_line(reason)})
             for file in files
-            if Version(file.version if wanted.local else file.release) == wanted
+            if parse_version(file.version if wanted.local else file.release) == wanted
             and variant in (None, file.variant)
         ]
         if not chosen:
@@ -140,10 +157,10 @@ def prune(
 
 def _older(files: list[File], keep: int) -> list[File]:
     """A yanked version does not count as one kept, or pruning could leave none to install."""
-    usable = sorted(map(Version, {file.release for file in files if not file.yanked}))
+    usable = sorted({parse_version(file.release) for file in files if not file.yanked})
     if len(usable) < keep:
         return []
-    return [file for file in files if Version(file.release) < usable[-keep]]
+    return [file for file in files if parse_version(file.release) < usable[-keep]]
 
 
 def _transact(
@@ -163,8 +180,8 @@ def _transact(
             settle(storage, after)
         return result
 
-    if not create and is_folder(to) and not Path(to).is_dir():
-        raise WainwrightError(f"there is no site at {to}")
+    if not create and is_folder(to):
+        require_site(to)  # Taking the lock would create the folder.
     return retrying(attempt)
 
 
@@ -172,7 +189,7 @@ def _load(storage: Storage, *, create: bool) -> Manifest:
     if (data := read(storage, layout.MANIFEST)) is not None:
         return parse_manifest(data)
     if not create:
-        raise WainwrightError(f"there is no site there: {layout.MANIFEST} is missing")
+        raise _no_site()
     if storage.fetch(layout.FRONT_PAGE):
         storage.confirm(layout.MANIFEST)
         raise WainwrightError(
@@ -201,9 +218,8 @@ def _files_of(manifest: Manifest, project: str) -> list[File]:
 
 def _admit(uploads: Sequence[Upload], published: dict[str, File]) -> dict[str, File]:
     """The entries that these uploads will have, if none clashes with the site or another."""
-    versions = {Version(upload.entry.version) for upload in uploads}
-    equal = {v for v in {file.version for file in published.values()} if Version(v) in versions}
-    taken = {_identity(file): file for file in published.values() if file.version in equal}
+    versions = {parse_version(upload.entry.version) for upload in uploads}
+    taken = {_identity(f): f for f in published.values() if parse_version(f.version) in versions}
     entries, problems = {}, []
     for upload in uploads:
         new = upload.entry
@@ -233,10 +249,12 @@ def _identity(file: File) -> object:
     """What an installer tells files apart by: `A-1.0-…` and `a-1.0.0-…` are one file to it."""
     if file.is_wheel:
         return parse_wheel_filename(file.name)
-    return file.project, Version(file.version)
+    return file.project, parse_version(file.version)
 
 
 def _store(storage: Storage, upload: Upload, entry: File) -> None:
+    if upload.path.stat().st_mtime_ns != upload.modified:
+        raise refusal([f"{upload.path} changed after it was checked"], tip="Publish it again.")
     if not storage.upload(entry.key, upload.path, entry.sha256):
         raise refusal(
             [f"{entry.key} already holds other bytes"],

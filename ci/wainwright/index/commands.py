@@ -9,6 +9,7 @@ from packaging.utils import canonicalize_name
 from wainwright.index import layout
 
 Tool = Literal["pip", "uv"]
+_ALONE = ("--no-deps", "--force-reinstall")
 
 
 def install_command(
@@ -32,7 +33,7 @@ def pip_command(page: str, project: str, version: str | None) -> str:
     `==1.0` is satisfied by an installed `1.0+cuda12.9`.
     """
     requirement = _requirement(project, version)
-    fetch = ["pip", "install", "--no-index", "-f", page, "--no-deps", "--force-reinstall"]
+    fetch = ["pip", "install", "--no-index", "-f", page]
     address = urlsplit(page)
     if address.scheme == "http" and address.hostname not in ("localhost", "127.0.0.1", "::1"):
         fetch += ["--trusted-host", address.netloc.rpartition("@")[2]]
@@ -42,7 +43,7 @@ def pip_command(page: str, project: str, version: str | None) -> str:
         if version
         else f'''"{project}==$(pip show {project} | sed -n 's/^Version: //p;/^Summary:/q')"'''
     )
-    return f"{shlex.join([*fetch, requirement])} && pip install {pinned}"
+    return f"{shlex.join([*fetch, *_ALONE, requirement])} && pip install {pinned}"
 
 
 def _requirement(project: str, version: str | None) -> str:

@@ -3,7 +3,6 @@
 import json
 import os
 import shlex
-import subprocess
 import sys
 import tempfile
 from pathlib import Path
@@ -12,6 +11,7 @@ from urllib.parse import unquote
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
+from wainwright import process
 from wainwright.errors import WainwrightError
 from wainwright.index import layout
 from wainwright.index.commands import install_command
@@ -36,17 +36,10 @@ def check_install(
         folder = Path(scratch)
         create = shlex.join([str(python.absolute()), "-m", "venv", "--without-pip", "venv"])
         environment = {k: v for k, v in os.environ.items() if k not in ("PYTHONPATH", "PYTHONHOME")}
-        with log.open("w", encoding="utf-8") as output:
-            print(f"$ {without_credentials(command)}", file=output, flush=True)
-            status = subprocess.call(
-                f"{_PIP}; {create} && {command}",
-                shell=True,
-                cwd=folder,
-                env=environment,
-                stdin=subprocess.DEVNULL,
-                stdout=output,
-                stderr=subprocess.STDOUT,
-            )
+        script = f"{_PIP}; {create} && {command}"
+        with log.open("wb", buffering=0) as output:
+            output.write(f"$ {without_credentials(command)}\n".encode())
+            status = process.run(["sh", "-c", script], output=output, cwd=folder, env=environment)
         if status:
             tail = log.read_text(encoding="utf-8", errors="replace").splitlines()[-5:]
             raise WainwrightError(

@@ -42,6 +42,8 @@ class Upload:
     entry: File
     metadata: bytes | None
     record: bytes | None
+    modified: int
+    """The file's time, in nanoseconds, from before it was read."""
 
 
 def inspect_all(paths: Sequence[Path], channel: Channel | None) -> list[Upload]:
@@ -68,7 +70,7 @@ def _inspect(path: Path, channel: Channel | None) -> Upload:
         raise WainwrightError(
             f"{path.name!r}: a name is at most {_MAX_NAME} letters, digits and ._+!-"
         )
-    metadata = None
+    metadata, modified = None, path.stat().st_mtime_ns
     if path.name.endswith(".whl"):
         with open_wheel(path) as wheel:
             project, version, headers = wheel.name, wheel.version, wheel.metadata
@@ -96,7 +98,7 @@ def _inspect(path: Path, channel: Channel | None) -> Upload:
         commit=one_line(record.commit) if record and record.commit and not record.dirty else None,
         runs=results.runs_of(record) if record else (),
     )
-    return Upload(path, entry, metadata, stored_record)
+    return Upload(path, entry, metadata, stored_record, modified)
 
 
 def _refuse_any(path: Path, problems: Iterable[str]) -> None:

@@ -1,9 +1,11 @@
 """The stored truth about a site, from which every page is rendered."""
 
 import json
+from functools import cache
 from typing import Annotated, Literal
 
-from pydantic import BaseModel, ConfigDict, StringConstraints, ValidationError
+from packaging.version import Version
+from pydantic import AfterValidator, BaseModel, ConfigDict, StringConstraints, ValidationError
 
 from wainwright.errors import WainwrightError
 from wainwright.index import layout
@@ -11,6 +13,9 @@ from wainwright.index.layout import Channel
 
 FORMAT = 1
 SAFE_NAME = r"^[A-Za-z0-9][A-Za-z0-9._+!-]*$"
+
+parse_version = cache(Version)
+"""A site has many files to each version, and sorts them often."""
 
 # These become paths and attribute values, so a manifest from elsewhere is held to them too.
 _Name = Annotated[str, StringConstraints(pattern=SAFE_NAME)]
@@ -49,7 +54,7 @@ class Run(_Stored):
 class File(_Stored):
     name: _Name
     project: _Name
-    version: _Name
+    version: Annotated[_Name, AfterValidator(lambda text: parse_version(text) and text)]
     sha256: _Hex
     size: int
     uploaded: _Time

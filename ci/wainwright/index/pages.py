@@ -14,8 +14,11 @@ from wainwright.index.catalog import Catalog, Release, newest_in
 from wainwright.index.manifest import File, Run, record_key
 from wainwright.resources import resource
 
-PLACEHOLDER = "SITE_URL"
-"""Stands for the site's address where that was never given. `site.js` fills it in."""
+PLACEHOLDER = "https://this-site.invalid"
+"""Stands for the site's address where that was never given. `site.js` fills it in.
+
+Left as it is, it must fail outright: uv passes over an index that is only a missing folder.
+"""
 _FEED_LENGTH = 50
 _EDITION = 1
 """Raise this when code here or in `simple` renders the same manifest differently."""
@@ -47,9 +50,9 @@ def pages(catalog: Catalog, changed: Collection[tuple[str, str]]) -> Iterator[tu
         for release in releases:
             if (project, release.version) in changed:
                 offers = catalog.offers_among(release.files)
-                rows = _matrix(release)
+                matrix = _matrix(release)
                 yield render(
-                    release.page, "release.html", release=release, offers=offers, rows=rows
+                    release.page, "release.html", release=release, offers=offers, matrix=matrix
                 )
         key = f"projects/{project}/index.html"
         yield render(key, "project.html", project=project, releases=releases)
@@ -74,15 +77,17 @@ def pages(catalog: Catalog, changed: Collection[tuple[str, str]]) -> Iterator[tu
     yield render(layout.FRONT_PAGE, "front.html", catalog=catalog, projects=live)
 
 
-def _matrix(release: Release) -> dict[tuple[str, str], dict[str, list[File]]]:
-    """The release's wheels by Python and platform, and then by variant."""
-    rows: dict[tuple[str, str], dict[str, list[File]]] = {}
+def _matrix(release: Release) -> dict[str, dict[str, dict[str, list[File]]]]:
+    """The release's wheels by platform, Python and variant."""
+    tables: dict[str, dict[str, dict[str, list[File]]]] = {}
     for file in release.files:
         if file.is_wheel:
             *_, python, abi, platforms = file.name.removesuffix(".whl").split("-")
-            row = _python_title(python, abi), platforms.rpartition(".")[2]
-            rows.setdefault(row, {}).setdefault(file.variant, []).append(file)
-    return dict(sorted(rows.items(), key=lambda item: layout.natural_order(" ".join(item[0]))))
+            rows = tables.setdefault(platforms.rpartition(".")[2], {})
+            rows.setdefault(_python_title(python, abi), {}).setdefault(file.variant, []).append(
+                file
+            )
+    return tables
 
 
 def _python_title(python: str, abi: str) -> str:

@@ -6,7 +6,6 @@ import threading
 from collections.abc import Iterator
 
 from wainwright.errors import WainwrightError
-from wainwright.index import layout
 from wainwright.index.storage import open_storage
 
 
@@ -25,7 +24,6 @@ def served(to: str, *, host: str = "127.0.0.1", port: int = 0) -> Iterator[str]:
     # A response leaves as two writes, and the second would otherwise wait 40 ms for an ACK.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     with listener, open_storage(to) as storage:
-        storage.fetch(layout.MANIFEST)  # A site out of reach fails here, not at each request.
         config = uvicorn.Config(
             make_app(storage), log_config=None, lifespan="off", timeout_graceful_shutdown=5
         )

@@ -24,6 +24,7 @@ def settle(storage: Storage, manifest: Manifest) -> None:
         _render(storage, parse_manifest(read(storage, layout.MANIFEST) or b""), done)
 
     try:
+        storage.confirm(layout.MANIFEST)  # Saves rendering one that is already out of date.
         _render(storage, manifest, done)
     except Conflict:
         retrying(reread)

@@ -3,9 +3,10 @@
 These are built with plain strings, since one page may list tens of thousands of files.
 """
 
+import html
 import json
 from collections.abc import Collection, Iterable, Iterator
-from html import escape
+from functools import cache
 
 from wainwright.index import layout
 from wainwright.index.catalog import Catalog
@@ -13,6 +14,7 @@ from wainwright.index.manifest import File
 
 API_VERSION = "1.1"
 _UP = "../../../../"
+_escape = cache(html.escape)
 
 
 def pages(catalog: Catalog, projects: Collection[str]) -> Iterator[tuple[str, str]]:
@@ -41,11 +43,11 @@ def links(files: Iterable[File], up: str) -> str:
 def _link(file: File, up: str) -> str:
     attributes = f'href="{up}{href(file.key)}#sha256={file.sha256}"'
     if file.requires_python:
-        attributes += f' data-requires-python="{escape(file.requires_python)}"'
+        attributes += f' data-requires-python="{_escape(file.requires_python)}"'
     if file.metadata_sha256:
         attributes += f' data-core-metadata="sha256={file.metadata_sha256}"'
     if file.yanked:
-        attributes += f' data-yanked="{escape(file.yanked)}"'
+        attributes += f' data-yanked="{_escape(file.yanked)}"'
     return f'<a {attributes} data-upload-time="{file.uploaded}">{file.name}</a><br>\n'
 
 

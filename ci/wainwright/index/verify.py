@@ -156,7 +156,7 @@ def _indexes(client: httpx.Client, catalog: Catalog, indexes: list[tuple[Channel
 
 def _links(client: httpx.Client) -> Check:
     """Follows every link from the front page that stays on the site."""
-    base = without_credentials(str(client.base_url))
+    base = without_credentials(str(client.base_url)).rstrip("/") + "/"
     seen = {layout.FRONT_PAGE}
     found: dict[str, str] = {layout.FRONT_PAGE: "the site"}
     problems: list[str] = []

@@ -40,7 +40,10 @@ class Storage(Protocol):
 
 def read(storage: Storage, key: str) -> bytes | None:
     path = storage.fetch(key)
-    return path.read_bytes() if path else None
+    try:
+        return path.read_bytes() if path else None
+    except OSError as error:
+        raise WainwrightError(f"cannot read the site's {key}: {error.strerror}") from None
 
 
 def retrying(attempt: Callable[[], _T]) -> _T:

@@ -16,11 +16,14 @@ from wainwright.errors import WainwrightError
 
 @contextlib.contextmanager
 def open_folder(root: Path, *, writing: bool) -> Iterator["Folder"]:
+    if not writing:
+        yield Folder(root.resolve())
+        return
     try:
-        with FileLock(root / ".lock") if writing else contextlib.nullcontext():
+        with FileLock(root / ".lock"):
             yield Folder(root.resolve())
     except OSError as error:
-        raise WainwrightError(f"cannot use the site in {root}: {error}") from None
+        raise WainwrightError(f"cannot write the site in {root}: {error}") from None
 
 
 class Folder:

@@ -10,6 +10,7 @@ import os
 import re
 import subprocess
 import tempfile
+import time
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import IO
@@ -37,7 +38,8 @@ _INHERITED = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_OBJECT_DIRECTOR
 def open_branch(address: str, message: str | None) -> Iterator["Branch"]:
     """With a message, commits and pushes what the block wrote, if that changed anything."""
     url, _, name = address.removeprefix("git+").rpartition("@")
-    if "/" not in url.split("://")[-1] or not re.fullmatch(r"\w[\w./-]*", name):
+    # In ssh://git@host/path, with no branch, the last @ only ends the user's name.
+    if re.fullmatch(r"(\w+://[^/]*)?", url) or not re.fullmatch(r"\w[\w./-]*", name):
         raise UsageError(
             f"{without_credentials(address)} does not end in a branch",
             tip="Write git+URL@BRANCH, such as git+ssh://git@example.org/site.git@pages.",
@@ -111,8 +113,11 @@ class Branch:
                 "push", "--quiet", "--no-thin", "--no-verify", "site", f"{commit}:{self._ref}"
             )
         except WainwrightError:
-            if self._remote_tip() != self._parent:
-                raise Conflict from None
+            # The winner of a race may hold the branch's lock and not have moved it yet.
+            for pause in (0, 1):
+                time.sleep(pause)
+                if self._remote_tip() != self._parent:
+                    raise Conflict from None
             raise
 
     def _tree(self) -> str:

@@ -1,0 +1,58 @@
+"""The manual's configuration. Build it, with every warning an error, from the repository root:
+
+sphinx-build -W -E -q -c site/manual docs build/docs
+"""
+
+import re
+from pathlib import Path
+
+from docutils import nodes
+from sphinx.application import Sphinx
+from sphinx.util import logging
+
+_ROOT = Path(__file__).parents[2]
+_CONFLICT_MARKER = re.compile(r"(<{7}|>{7}|\|{7})( |$)")
+_log = logging.getLogger(__name__)
+
+project = "wainwright"
+extensions = ["myst_parser", "autoapi.extension", "sphinx.ext.napoleon", "sphinx_copybutton"]
+
+# The pages are plain Markdown that also reads well on a forge, with the same heading anchors.
+myst_heading_anchors = 4
+myst_enable_extensions = ["html_image"]
+highlight_language = "none"
+# `like this` in a docstring is code, as it is in Markdown.
+default_role = "literal"
+
+# The API reference is read from the source, so the manual needs no compiler.
+autoapi_dirs = [_ROOT / "framework/src/ferrule", _ROOT / "ci/pytest-leeway/src/pytest_leeway"]
+autoapi_root = "api"
+autoapi_add_toctree_entry = False
+autoapi_options = ["members", "undoc-members", "imported-members", "show-module-summary"]
+autoapi_python_class_content = "both"
+autoapi_member_order = "groupwise"
+python_maximum_signature_line_length = 88
+python_use_unqualified_type_names = True
+toc_object_entries_show_parents = "hide"
+
+html_theme = "furo"
+html_title = "Manual"
+html_copy_source = False
+html_show_copyright = False
+
+
+def _refuse_conflict_markers(app: Sphinx, docname: str, source: list[str]) -> None:
+    for number, line in enumerate(source[0].splitlines(), 1):
+        if _CONFLICT_MARKER.match(line):
+            _log.warning("merge-conflict marker", location=(docname, number))
+
+
+def _refuse_remote_images(app: Sphinx, doctree: nodes.document) -> None:
+    for image in doctree.findall(nodes.image):
+        if "//" in image["uri"]:
+            _log.warning("image from another site: %s", image["uri"], location=image)
+
+
+def setup(app: Sphinx) -> None:
+    app.connect("source-read", _refuse_conflict_markers)
+    app.connect("doctree-read", _refuse_remote_images)
