@@ -1,15 +1,14 @@
 """Runs small suites through the real plugin, with only the other plugins that a test names."""
 
+import inspect
 import json
 import re
 import shlex
+import sys
 import textwrap
 from dataclasses import dataclass
 from importlib.util import find_spec
 
-# pytester unloads whatever a test is the first to import, which compiled modules do not survive.
-import numpy.random
-import numpy.testing  # noqa: F401
 import pytest
 
 HEADER = """\
@@ -44,6 +43,24 @@ def require(module):
         pytest.skip(f"{module} is not installed")
 
 
+class Libraries:
+    """Keeps the installed modules that an inner run is the first to import.
+
+    pytester would unload them, and a compiled module cannot be imported a second time.
+    """
+
+    def __init__(self):
+        self.before, self.modules = set(sys.modules), {}
+
+    def pytest_sessionfinish(self, session):
+        folder = str(session.config.invocation_params.dir)
+        for name in sys.modules.keys() - self.before:
+            # Read without getattr, which would wake a lazy module.
+            spec = inspect.getattr_static(sys.modules[name], "__spec__", None)
+            if folder not in repr(spec):
+                self.modules[name] = sys.modules[name]
+
+
 @dataclass
 class Run:
     result: pytest.RunResult
@@ -73,6 +90,7 @@ class Run:
 @dataclass
 class Suite:
     pytester: pytest.Pytester
+    libraries: Libraries
 
     def write(self, source, name="test_it.py"):
         path = self.pytester.path / name
@@ -98,7 +116,8 @@ class Suite:
         if isolated or plugins:
             result = self.pytester.runpytest_subprocess(*flags, *arguments, timeout=300)
         else:
-            result = self.pytester.runpytest_inprocess(*flags, *arguments)
+            result = self.pytester.runpytest_inprocess(*flags, *arguments, plugins=[self.libraries])
+            sys.modules.update(self.libraries.modules)
         return Run(
             result,
             json.loads(report.read_text(), parse_constant=_not_json) if report.exists() else None,

@@ -79,9 +79,10 @@ def test_a_bad_step_is_told_from_a_wrong_gradient(step):
     [
         (np.floor, np.zeros_like),
         (lambda x: 1e12 + x, np.ones_like),
+        (lambda x: 1e17 + x, np.ones_like),
         (lambda x: np.exp(9 * x.astype(np.float32)).astype(float), lambda x: 9 * np.exp(9 * x)),
     ],
-    ids=["jump", "offset", "float32 inside"],
+    ids=["jump", "offset", "swallowed", "float32 inside"],
 )
 def test_a_function_with_no_steady_slope_is_not_blamed_on_its_gradient(f, derivative):
     with pytest.raises(AssertionError, match=r"^Bad step size .* no step gives"):

@@ -46,7 +46,7 @@ def test_near():
 
 def test_loose():
     assert_close(1e-6, 0.0, atol=1)
-    assert_close(1.0, 1.0)
+    assert_close(1.0, 1.0); assert_close(1, 1, rtol=1e-6)
 
 @pytest.mark.parametrize("error", [1e-9, 0.1])
 def test_loose_for_one_parameter_only(error):

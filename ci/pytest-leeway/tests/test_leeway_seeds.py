@@ -123,12 +123,13 @@ def test_a_framework_is_seeded_even_in_the_test_that_imports_it(suite, name):
     run = suite.write(f"""
         @pytest.mark.parametrize("n", range(2))
         def test_it(n):
-            import {name} as framework
-            drawn = framework.rand(3)
-            framework.manual_seed(5)
-            assert_close(drawn, framework.rand(3))
+            import {name}
+            log({name}.randn(3).numpy().tolist())
     """).run(seed="1:5", isolated=True)
     run.result.assert_outcomes(passed=2)
+    assert run.log[0] == run.log[1]
+    for dtype in (np.float32, np.float64):
+        assert not np.allclose(run.log[0], np.random.default_rng(5).standard_normal(3, dtype))
 
 
 def test_cupy_is_seeded_where_it_has_a_gpu_and_left_alone_where_it_has_none(suite):

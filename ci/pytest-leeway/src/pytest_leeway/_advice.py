@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable
 
-from ._arrays import Tolerance
+from ._arrays import DOUBLE, Tolerance
 from ._checks import Check
 from ._measure import lacks_atol
 
@@ -11,10 +11,15 @@ CLOSE = 0.5
 LOOSE = 1e-3
 
 
+def _widening(check: Check) -> float:
+    """The tolerance in multiples of the dtype's default. Integers, with none, count as float64."""
+    rtol, atol = max(check["default_rtol"], DOUBLE.rtol), max(check["default_atol"], DOUBLE.atol)
+    return max(check["rtol"] / rtol, check["atol"] / atol)
+
+
 def is_loose(check: Check) -> bool:
-    """A check that somebody widened, and that would pass errors a thousand times larger."""
-    widened = check["rtol"] > check["default_rtol"] or check["atol"] > check["default_atol"]
-    return widened and check["ratio"] < LOOSE
+    """Whether it would pass errors a thousand times larger, and is far wider than the default."""
+    return check["ratio"] < LOOSE and _widening(check) > 100
 
 
 def closest(checks: Iterable[Check]) -> list[Check]:
@@ -24,7 +29,7 @@ def closest(checks: Iterable[Check]) -> list[Check]:
 
 def loosest(checks: Iterable[Check]) -> list[Check]:
     loose = filter(is_loose, checks)
-    return sorted(loose, key=lambda check: (check["ratio"], check["file"], check["line"]))
+    return sorted(loose, key=lambda check: (-_widening(check), check["file"], check["line"]))
 
 
 def propose(check: Check) -> Tolerance | None:

@@ -21,7 +21,7 @@ EXACT = Tolerance(0.0, 0.0)
 BFLOAT16 = Tolerance(1.6e-2, 1e-5)
 # By bytes per real component. These are PyTorch's, so a suite keeps its verdicts when it moves.
 _FLOATS = {2: Tolerance(1e-3, 1e-5), 4: Tolerance(1.3e-6, 1e-5)}
-_DOUBLE = Tolerance(1e-7, 1e-7)
+DOUBLE = Tolerance(1e-7, 1e-7)
 
 
 def is_tensor(value: object) -> bool:
@@ -74,4 +74,4 @@ def default_tolerance(value: object, array: Array) -> Tolerance:
         return EXACT
     if array is not value and _is_bfloat16(value):
         return BFLOAT16
-    return _FLOATS.get(dtype.itemsize // 2 if dtype.kind == "c" else dtype.itemsize, _DOUBLE)
+    return _FLOATS.get(dtype.itemsize // 2 if dtype.kind == "c" else dtype.itemsize, DOUBLE)

@@ -1,8 +1,10 @@
 """The run's allowance of retries, shared among xdist workers."""
 
-import os
-import tempfile
+from contextlib import ExitStack
+from functools import cached_property
+from io import FileIO
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 # Three tests that each need the longest series of retries, in a suite of any size.
 _BASE = 45
@@ -15,9 +17,12 @@ class Budget:
     def __init__(self, limit: int | None, ledger: str | None) -> None:
         self._limit = limit
         self._spent = 0
-        # A worker on another machine cannot see the file, and counts alone.
-        self._ledger = Path(ledger) if ledger and Path(ledger).exists() else None
-        self._owns_ledger = False
+        self._stack = ExitStack()
+        self._ledger: FileIO | None = None
+        # A worker on another machine cannot see the file, and counts alone. It is opened now
+        # because a retry is paid for while the test's fixtures, and their mocks, are in place.
+        if ledger and Path(ledger).exists():
+            self._ledger = self._stack.enter_context(FileIO(ledger, "a"))
 
     def limit(self, tests: int) -> int:
         return _BASE + tests // _TESTS_PER_RETRY if self._limit is None else self._limit
@@ -26,19 +31,19 @@ class Budget:
         """Spend one retry of a run of `tests` tests, if one is left."""
         self._spent += 1
         if self._ledger is not None:
-            with self._ledger.open("ab", buffering=0) as ledger:
-                ledger.write(b".")
-                self._spent = ledger.tell()
+            self._ledger.write(b".")
+            self._spent = self._ledger.tell()
         return self._spent <= self.limit(tests)
 
-    def share(self) -> str:
+    @cached_property
+    def shared(self) -> str:
         """The path that workers need in order to draw on this budget."""
-        if self._ledger is None:
-            descriptor, path = tempfile.mkstemp(prefix="leeway-budget-")
-            os.close(descriptor)
-            self._ledger, self._owns_ledger = Path(path), True
-        return str(self._ledger)
+        folder = self._stack.enter_context(
+            TemporaryDirectory(prefix="leeway-", ignore_cleanup_errors=True)
+        )
+        ledger = Path(folder, "retries")
+        ledger.touch()
+        return str(ledger)
 
     def close(self) -> None:
-        if self._ledger is not None and self._owns_ledger:
-            self._ledger.unlink(missing_ok=True)
+        self._stack.close()

@@ -70,7 +70,9 @@ def refine(probe: Probe, tolerance: Tolerance) -> Estimate:
     if usual.left != 0 and usual.right != 0:
         # The function is not flat here, so a step that changes nothing was lost in rounding.
         ladder = [slopes for slopes in ladder if slopes.moved.any()]
-    rounding = probe.rounding(np.any([slopes.moved for slopes in (usual, *ladder)], axis=0))
+    moved = np.any([slopes.moved for slopes in (usual, *ladder)], axis=0)
+    # If nothing moved at any step, any output may have swallowed the change.
+    rounding = probe.rounding(moved if moved.any() else np.isfinite(probe.outputs))
     best, best_score = Estimate(usual, math.inf, False), math.inf
     for small, middle, large in zip(ladder, ladder[1:], ladder[2:], strict=False):
         centrals = small.central, middle.central, large.central

@@ -55,9 +55,6 @@ def _measure_numpy(
         pair, plain = pair._replace(actual=a, expected=b), False
     if not plain and (is_masked(actual) or is_masked(desired)):
         pair = without(pair, hidden(actual) | hidden(desired))
-    # NumPy's default applies to integers too, and must not count as a widened tolerance.
-    if pair.default.rtol == 0:
-        pair = pair._replace(default=pair.default._replace(rtol=1e-7))
     worst = compare((pair,), rtol, atol, equal_nan=equal_nan)
     return _Found(worst, plain and worst is not None and worst.measure.ratio <= 0.5)
 

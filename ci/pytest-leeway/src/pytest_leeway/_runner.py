@@ -5,9 +5,9 @@ run protocol, a passing test runs just as it would without it, and one setup, on
 teardown report are logged for each test.
 """
 
-import time
 from collections.abc import Generator
 from dataclasses import dataclass, field
+from time import perf_counter
 from typing import Any, cast
 
 import pytest
@@ -75,7 +75,7 @@ class Runner:
     @pytest.hookimpl(optionalhook=True)
     def pytest_configure_node(self, node: Any) -> None:
         node.workerinput["leeway_seed"] = self.settings.seed.run
-        node.workerinput["leeway_ledger"] = self.budget.share()
+        node.workerinput["leeway_ledger"] = self.budget.shared
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_setup(self, item: pytest.Item) -> None:
@@ -129,7 +129,7 @@ class Runner:
 
     def _judge(self, run: _Run, call: pytest.CallInfo[None], report: pytest.TestReport) -> None:
         """Run the test as often as it takes, and make `report` say how that ended."""
-        started = time.perf_counter()
+        started = perf_counter()
         first = Result.of(run.seed, call, report)
         run.note(first)
         shown, forgiven = first, False
@@ -138,7 +138,7 @@ class Runner:
                 shown = self._survey(run, first, self.settings.survey)
         elif first.miss:
             shown, forgiven = self._retry(run, first)
-        report.duration += time.perf_counter() - started
+        report.duration += perf_counter() - started
         if not shown.report.failed:
             return
         report.outcome, report.longrepr = "failed", shown.report.longrepr

@@ -46,7 +46,8 @@ def _seed_cupy(cupy: Any, seed: int) -> None:
 
 
 def _seed_ferrule(ferrule: Any, seed: int) -> None:
-    ferrule.manual_seed(seed)
+    # It draws from default_rng, so the bare seed would repeat the numbers of the rng fixture.
+    ferrule.manual_seed(seed + LIMIT)
 
 
 FRAMEWORKS: dict[str, Callable[[Any, int], None]] = {
