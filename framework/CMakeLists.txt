@@ -16,7 +16,8 @@ endif()
 
 find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
 find_package(nanobind CONFIG REQUIRED)
-nanobind_add_module(_native NB_STATIC NB_SUPPRESS_WARNINGS bindings/gil.cpp bindings/native.cpp)
+# The installer or the release pipeline strips it, and the pipeline keeps the symbols.
+nanobind_add_module(_native NB_STATIC NOSTRIP NB_SUPPRESS_WARNINGS bindings/gil.cpp bindings/native.cpp)
 set_source_files_properties(bindings/gil.cpp PROPERTIES COMPILE_OPTIONS -fno-exceptions)
 target_link_libraries(_native PRIVATE ferrule_cpu)
 if(CMAKE_SYSTEM_NAME STREQUAL "Linux")

@@ -1,5 +1,6 @@
 """Reads `wainwright.toml` or `[tool.wainwright]`, and reports every mistake by file and key."""
 
+import os
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path, PurePosixPath
@@ -145,7 +146,7 @@ class Bench(Suite):
 
 
 class Publish(_Table):
-    to: str = "build/site"
+    to: str | None = None
     url: str | None = None
 
 
@@ -154,6 +155,7 @@ class Config(_Table):
     package: _Path = "."
     sources: Annotated[_List[_Path], Field(min_length=1)] = (".",)
     lock: _Path = "wainwright.lock"
+    output: _Path = "build"
     python: (
         Annotated[_List[Annotated[Python, PlainValidator(_python)]], Field(min_length=1)] | None
     ) = None
@@ -208,6 +210,10 @@ def read_toml(path: Path, limit: int = MAX_BYTES) -> dict[str, Any]:
 
 
 def load_config(folder: Path) -> Config:
+    if named := os.environ.get("WAINWRIGHT_CONFIG"):
+        if not (folder / named).is_file():
+            raise UsageError(f"WAINWRIGHT_CONFIG names {named}, which is not a file")
+        return parse_config(read_toml(folder / named), named)
     own, pyproject = folder / FILE_NAME, folder / "pyproject.toml"
     embedded = read_toml(pyproject).get("tool", {}).get("wainwright")
     if embedded is None:

@@ -29,7 +29,12 @@ class Project:
 
     @property
     def output(self) -> Path:
-        return self.root / "build"
+        return self.root / self.config.output
+
+    @property
+    def site(self) -> str:
+        """Where releases go."""
+        return self.config.publish.to or f"{self.config.output}/site"
 
     @property
     def declared(self) -> dict[str, Any]:

@@ -93,9 +93,12 @@ def read_source(project: Project, outputs: Sequence[Path] = ()) -> Source:
     in_git = _git_sees(project.package)
 
     def is_output(path: Path) -> bool:
-        if path.is_relative_to(project.output) and path != project.output:
-            top = path.relative_to(project.output).parts[0]
-            if any(fnmatchcase(top, pattern) for pattern in (*_OUTPUT, *_OLD_BUILDS)):
+        for folder, patterns in (
+            (project.output, _OUTPUT),
+            (project.package / "build", _OLD_BUILDS),
+        ):
+            top = path.relative_to(folder).parts[:1] if path.is_relative_to(folder) else ()
+            if any(fnmatchcase(name, pattern) for name in top for pattern in patterns):
                 return True
         wheel, found, _ = path.name.partition(".whl")
         if found and path.with_name(f"{wheel}.whl.json").exists():

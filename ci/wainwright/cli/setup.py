@@ -138,7 +138,7 @@ def image(
     project = current_project()
     (cell,) = for_running_python(select_cells(project, [python] if python else (), [variant]))
     with open_pipeline(project, [cell], "docker") as (pipeline, _):
-        site = site or project.config.publish.to
+        site = site or project.site
         made = build_runtime_image(pipeline.session, cell, site, channel, tag)
     gpus = " --gpus all" if cell.variant.cuda else ""
     out.print(f"Built {made}. Try: docker run --rm -it{gpus} {made}")

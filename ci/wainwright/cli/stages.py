@@ -189,7 +189,7 @@ def release(
     if everything and python:
         raise UsageError("--all and --python contradict each other")
     project = current_project()
-    site, folder = to or project.config.publish.to, wheel_folder(project, None)
+    site, folder = to or project.site, wheel_folder(project, None)
     cells = select_cells(project, python or (), variant or ())
     if not (everything or python):
         cells = for_running_python(cells)

@@ -89,8 +89,8 @@ def main(work: Path, wheel: Path, destination: Path) -> int:
     folders = _tidy(wheel, tidied, work, settings) + settings["library_folders"]
     command = settings["repair"].replace("{wheel}", shlex.quote(str(tidied)))
     command = command.replace("{dest_dir}", shlex.quote(str(destination)))
-    folders += os.environ.get("AUDITWHEEL_LD_LIBRARY_PATH", "").split(":")
-    env = {**os.environ, "AUDITWHEEL_LD_LIBRARY_PATH": ":".join(filter(None, folders))}
+    folders += os.environ.get("LD_LIBRARY_PATH", "").split(":")
+    env = {**os.environ, "LD_LIBRARY_PATH": ":".join(filter(None, folders))}
     print(f"    + {command}", flush=True)
     return subprocess.call(["/bin/sh", "-c", command], env=env)
 

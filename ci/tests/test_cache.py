@@ -1,0 +1,92 @@
+import os
+import threading
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from wainwright import process
+from wainwright.cache import Cache
+from wainwright.errors import WainwrightError
+from wainwright.jobs.scheduler import Capacity, run_parallel
+from wainwright.matrix import Cell, Variant
+from wainwright.names import Python
+from wainwright.pipeline import build_order
+
+
+def put(cache, key, size, used):
+    folder = cache.entry("wheels", key, lambda entry: (entry / "data").write_bytes(bytes(size)))
+    os.utime(folder / ".complete", (used, used))
+
+
+def test_an_entry_that_was_not_finished_is_filled_again(tmp_path):
+    cache = Cache(tmp_path)
+    (cache.root / "wheels/key").mkdir(parents=True)
+    (cache.root / "wheels/key/half").touch()
+    with pytest.raises(ZeroDivisionError):
+        cache.entry("wheels", "key", lambda _: 1 / 0)
+    assert cache.find("wheels", "key") is None
+    folder = cache.entry("wheels", "key", lambda entry: (entry / "whole").touch())
+    assert [path.name for path in folder.glob("[!.]*")] == ["whole"]
+
+
+def test_trim_removes_leftovers_and_then_the_least_recently_used(project, tmp_path):
+    cache, env = Cache(tmp_path / "cache"), {"WAINWRIGHT_CACHE_DIR": str(tmp_path / "cache")}
+    for key, used in (("old", 1), ("used-again", 2), ("new", 3)):
+        put(cache, key, 1000, used)
+    cache.find("wheels", "used-again")
+    (cache.root / "work/failed/locked").mkdir(parents=True, mode=0o500)
+    assert "3.0 kB" in project.run("cache", env=env)
+    assert "Freed 2.0 kB" in project.run("cache", "trim", "--keep", "1.5kB", env=env)
+    assert [item.path.name for item in cache.items()] == ["used-again"]
+    assert "not a size with a unit" in project.run("cache", "trim", "--keep", "5", env=env, code=2)
+
+
+def test_trim_does_not_run_under_a_build(tmp_path):
+    cache = Cache(tmp_path)
+    put(cache, "key", 1, 1)
+    with cache.in_use(), pytest.raises(WainwrightError, match="another wainwright run"):
+        cache.trim(0)
+    assert cache.trim(0) == 1
+
+
+def test_cells_at_once_fit_both_cores_and_memory():
+    assert Capacity(cores=64, memory=9).workers(2) == 4
+    assert Capacity(cores=2, memory=100).workers(2) == 2
+    assert Capacity(cores=2, memory=1).workers(2) == 1
+
+
+def test_independent_items_really_run_at_once():
+    barrier = threading.Barrier(3, timeout=30)
+    results = run_parallel("abc", lambda item, together: (barrier.wait(), together)[1], 3)
+    assert results == {"a": 3, "b": 3, "c": 3}
+
+
+def test_a_crash_in_one_item_stops_the_commands_of_the_others(tmp_path):
+    def work(item, _):
+        with (tmp_path / item).open("wb") as log:
+            process.run(["sleep", "600" if item == "slow" else "0.2"], output=log)
+        raise ValueError(item)
+
+    with pytest.raises(ValueError, match="quick"):
+        run_parallel(["slow", "quick"], work, 2)
+    assert not process.cancel.is_set()
+
+
+@settings(derandomize=True, deadline=None, max_examples=50)
+@given(
+    st.sets(st.tuples(st.integers(9, 13), st.sampled_from("abc")), min_size=1), st.integers(1, 4)
+)
+def test_code_that_cells_share_is_compiled_by_one_before_the_others_start(pairs, workers):
+    cells = [Cell(python=Python(p), variant=Variant(name=v), machine="m") for p, v in sorted(pairs)]
+    compiled, compilations = set(), []
+
+    def work(cell, _):
+        missing = {"kernels", cell.python, cell.variant} - compiled
+        threading.Event().wait(0.001)
+        compilations.extend(missing)
+        compiled.update(missing)
+
+    run_parallel(cells, work, workers, build_order(cells, chain_pythons=False))
+    assert len(compilations) == len(compiled)
+    assert compiled >= {cell.python for cell in cells}

@@ -1,0 +1,178 @@
+"""The whole road, on a tiny real project."""
+
+import json
+import os
+import pty
+import re
+import shutil
+import subprocess
+import sys
+import tarfile
+
+import pytest
+from projects import CELL, REPOSITORY, WAINWRIGHT, Project
+
+SUITES = """
+[test]
+command = "pytest tests"
+sources = ["tests"]
+requires = ["pytest"]
+[bench]
+suite = "speed"
+"""
+
+
+def published(project):
+    return sorted(path.name for path in project.folder.glob("build/site/files/*/*[lz]"))
+
+
+def test_a_release_can_be_installed_with_the_printed_command_and_run_again(
+    project, toolchain, tmp_path
+):
+    project.native().config(SUITES)
+    project.write("tests/test_it.py", "import native\ndef test_it(): assert native.value() > 0")
+    project.write(
+        "speed/test_it.py", "import native\ndef test_it(benchmark): benchmark(native.value)"
+    )
+    first = project.commit().run("release")
+    assert f"{project.name} 1.2.0.dev20260304050607000 to the dev channel" in first
+    assert re.search(r"test_it +\d.* [nµ]s", first.text)
+    assert project.record()["tests"][CELL]["result"] == "passed"
+    for page in ("wheel-cpu", "wheel-cuda", "wheel-cpu-dev", "wheel-cuda-dev"):
+        assert (project.folder / f"build/site/{page}.html").is_file()
+
+    assert "(0 new, 1 unchanged)" in project.run("release")
+
+    project.write("value.h", "#define VALUE 2")
+    edited = project.run("release")
+    assert "1.2.0.dev20260304050607001" in edited
+    assert len(published(project)) == 2
+    subprocess.run([sys.executable, "-m", "venv", tmp_path / "user"], check=True)
+    command = re.search(r"^  (pip install .*)", edited.text, re.MULTILINE)[1]
+    script = f". user/bin/activate && {command} && python -c 'import native; print(native.value())'"
+    assert subprocess.check_output(script, shell=True, cwd=tmp_path, text=True).endswith("\n2\n")
+
+
+def test_a_tagged_commit_goes_to_stable_with_its_sdist(project, toolchain):
+    project.native().config().commit().git("tag", "v1.2.0")
+    run = project.run("release")
+    assert "1.2.0 to the stable channel" in run
+    assert "only imported" in run
+    assert published(project) == [project.wheel.name, f"{project.name}-1.2.0.tar.gz"]
+    with tarfile.open(next(project.folder.glob("build/wheels/*.tar.gz"))) as sdist:
+        assert f"{project.name}-1.2.0/value.h" in sdist.getnames()
+        assert {member.mtime for member in sdist} == {946684800}
+
+
+def test_a_failing_test_is_shown_and_nothing_is_published(project, toolchain):
+    project.native().config(SUITES)
+    project.write("tests/test_it.py", "import native\ndef test_it(): assert native.value() == 9")
+    run = project.run("release", code=1)
+    assert "FAILED tests/test_it.py::test_it - assert 1 == 9" in run
+    assert "nothing was published" in run
+    assert not (project.folder / "build/site").exists()
+    assert project.record()["tests"][CELL]["result"] == "failed"
+
+
+def test_tests_run_on_glibc_2_28_with_no_compiler_source_or_network(project, engine):
+    project.native().config("[test]\ncommand = 'python check.py'\nsources = ['check.py']")
+    project.write(
+        "check.py",
+        """
+        import importlib.util, os, pathlib, shutil, native
+        assert os.confstr("CS_GNU_LIBC_VERSION") == "glibc 2.28"
+        assert not any(map(shutil.which, ["gcc", "cc", "g++", "nvcc"]))
+        assert not [*pathlib.Path("/work").rglob("native.c"), *pathlib.Path("/").glob("project")]
+        assert len(pathlib.Path("/proc/net/route").read_text().splitlines()) <= 1
+        assert not importlib.util.find_spec("setuptools")
+        print("all", "checked")
+        """,
+    )
+    assert "Run `wainwright build` first" in project.run("test", code=1)
+    project.run("build", "--builder", "docker")
+    project.run("test", "--builder", "docker")
+    assert "all checked" in project.log("test")
+
+
+def test_cibuildwheels_test_settings_and_leeways_report(project, builder):
+    shutil.copytree(REPOSITORY / "ci/pytest-leeway", project.folder / "leeway")
+    project.native(
+        """
+        [project.optional-dependencies]
+        base = ["six"]
+        test = ["NAME[base]"]
+        [tool.cibuildwheel]
+        before-test = "echo made > made.txt"
+        test-command = "pytest --leeway {project}/test_it.py"
+        test-requires = ["pytest"]
+        test-extras = ["test"]
+        test-environment = { WORD = "two words" }
+    """.replace("NAME", project.name)
+    )
+    project.config('[test]\nrequires = ["./leeway"]').write(
+        "test_it.py",
+        """
+        import os, pathlib, six
+        def test_it():
+            assert os.environ["WORD"] == "two words"
+            assert pathlib.Path(__file__).with_name("made.txt").exists()
+        """,
+    )
+    project.run("build", "--builder", builder)
+    assert "1 passed" in project.run("test", "--builder", builder, env={"LEEWAY_SEED": "77"})
+    assert project.record()["tests"][CELL]["leeway"]["seed"] == 77
+    assert not (project.folder / "made.txt").exists()
+
+
+def test_a_terminal_gets_a_live_line_for_each_cell(project, toolchain):
+    project.native().config()
+    reader, terminal = pty.openpty()
+    env = os.environ | {"TERM": "xterm", "COLUMNS": "120"}
+    with subprocess.Popen(
+        [*WAINWRIGHT, "build"], cwd=project.folder, env=env, stdout=terminal
+    ) as run:
+        os.close(terminal)
+        screen = b""
+        with pytest.raises(OSError, match="Input/output error"):  # noqa: PT012
+            while chunk := os.read(reader, 65536):
+                screen += chunk
+    os.close(reader)
+    assert run.returncode == 0
+    text = re.sub(r"\x1b\[[0-9;?]*[A-Za-z]", "", screen.decode())
+    assert len(re.findall(rf"{CELL} +build \d:\d\d", text)) > 1
+    assert re.search(rf"{CELL} +ok +built in", text)
+
+
+def test_the_runtime_image_has_the_published_wheel(project, engine):
+    project.native('dependencies = ["six"]').config().run("release")
+    tag = f"{project.name}:test"
+    assert "pass --channel dev" in project.run("image", "--tag", tag, code=1)
+    project.run("image", "--tag", tag, "--channel", "dev")
+    try:
+        command = ["python", "-c", "import native, os, six; print(native.value(), os.getuid())"]
+        assert engine.containers.run(tag, command, network_mode="none", remove=True) == b"1 65534\n"
+    finally:
+        engine.images.remove(tag)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("origin", ["wheel", "git"])
+def test_an_installed_wainwright_releases_a_plain_project(project, toolchain, tmp_path, origin):
+    uv = [sys.executable, "-m", "uv", "--quiet"]
+    source = f"git+{REPOSITORY.as_uri()}"
+    if origin == "wheel":
+        subprocess.run([*uv, "build", "--out-dir", tmp_path / "dist", REPOSITORY], check=True)
+        (source,) = (tmp_path / "dist").glob("*.whl")
+    subprocess.run([*uv, "venv", "--python", sys.executable, tmp_path / "tool"], check=True)
+    subprocess.run([*uv, "pip", "install", "--python", tmp_path / "tool", source], check=True)
+    run = project.native().run("release", command=[tmp_path / "tool/bin/wainwright"])
+    assert "1.2.0.dev1 to the dev channel" in run
+
+
+@pytest.mark.slow
+def test_the_whole_ferrule_matrix_is_released(toolchain, tmp_path):
+    clone = Project(tmp_path / "clone", "ferrule")
+    clone.git("clone", "--quiet", REPOSITORY, ".")
+    assert "note" not in clone.run("release", "--all").text.replace("note: no Docker", "")
+    assert len(published(clone)) == len(json.loads(clone.run("matrix", "--json").text)) == 15
+    clone.run("verify", (clone.folder / "build/site").as_uri())

@@ -1,0 +1,101 @@
+"""Thin sessions around wainwright and the test suites. Arguments after `--` are passed on."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import nox
+
+nox.needs_version = ">=2025.5.1"
+nox.options.default_venv_backend = "uv"
+nox.options.reuse_venv = "yes"
+nox.options.sessions = ["lint", "tests"]
+# Each cell starts several Pythons, and uv leaves their libraries uncompiled by default.
+os.environ["UV_COMPILE_BYTECODE"] = "1"
+
+PROJECT = nox.project.load_toml("pyproject.toml")
+PYTEST = ("pytest", "--leeway", "-p", "pytester", "-p", "no:randomly")
+
+
+def group(*names: str) -> tuple[str, ...]:
+    return nox.project.dependency_groups(PROJECT, *names)
+
+
+def install_everything(session: nox.Session, *groups: str) -> None:
+    session.install("-e", ".[s3]", "-e", "ci/pytest-leeway", *group(*groups))
+    # uv would not notice that a kernel changed.
+    session.install("--reinstall-package", "ferrule", "./framework")
+
+
+def install_peers(session: nox.Session) -> None:
+    """With pip, whose settings are where a machine says which build of PyTorch it wants."""
+    session.run("python", "-m", "pip", "install", "--quiet", *group("peers"))
+
+
+@nox.session
+def release(session: nox.Session) -> None:
+    """Build, audit, test, benchmark and publish ferrule, then install it. --all: every Python."""
+    session.install("-e", ".[s3]")
+    session.run("wainwright", "release", *session.posargs)
+
+
+@nox.session
+def wheels(session: nox.Session) -> None:
+    """Build and audit ferrule's wheels into build/wheels. Narrow it with --python and --variant."""
+    session.install("-e", ".")
+    session.run("wainwright", "build", *session.posargs)
+
+
+@nox.session
+def tests(session: nox.Session) -> None:
+    """Run all tests but the slow ones. Set WITH_PEERS=1 to compare with PyTorch too."""
+    install_everything(session, "test")
+    if os.environ.get("WITH_PEERS"):
+        install_peers(session)
+    session.run(*PYTEST, "-n", "auto", "-m", "not slow", *session.posargs)
+
+
+@nox.session(name="tests-slow")
+def tests_slow(session: nox.Session) -> None:
+    """Run the slow tests: other people's packages, whole matrices and sanitizers."""
+    install_everything(session, "test")
+    install_peers(session)
+    session.run(*PYTEST, "-m", "slow", *session.posargs)
+
+
+@nox.session
+def lint(session: nox.Session) -> None:
+    """Check Python with ruff and mypy, and C++ and CUDA with clang-format."""
+    session.install("-e", ".[s3]", "-e", "ci/pytest-leeway", *group("lint"))
+    session.run("ruff", "check")
+    session.run("ruff", "format", "--check")
+    session.run("mypy")
+    listing = ["git", "ls-files", "*.cpp", "*.h", "*.hpp", "*.cu", "*.cuh"]
+    native = subprocess.check_output(listing, text=True).splitlines()
+    session.run("clang-format", "--dry-run", "--Werror", *native, log=False)
+
+
+@nox.session
+def bench(session: nox.Session) -> None:
+    """Benchmark ferrule's CPU wheel for this Python, alone and beside PyTorch."""
+    session.install("-e", ".")
+    minor = sys.version_info.minor
+    cell = ("--python", f"3.{minor}", "--variant", "cpu")
+    session.run("wainwright", "build", *cell)
+    session.run("wainwright", "bench", "run", *cell)
+    install_peers(session)
+    (wheel,) = (w for w in Path("build/wheels").glob(f"*-cp3{minor}-*.whl") if "+" not in w.name)
+    session.install("--reinstall-package", "ferrule", str(wheel))
+    session.run("python", "benchmarks/peers.py", *session.posargs)
+
+
+@nox.session
+def site(session: nox.Session) -> None:
+    """Release all three distributions to build/site, with the manual."""
+    session.install("-e", ".[s3]")
+    to = ("--to", str(Path("build/site").resolve()))
+    session.run("wainwright", "release", *to, *session.posargs)
+    session.run("wainwright", "release", *to, env={"WAINWRIGHT_CONFIG": "wheels/itself.toml"})
+    with session.chdir("ci/pytest-leeway"):
+        session.run("wainwright", "release", *to)
