@@ -4,18 +4,16 @@ sphinx-build -W -E -q -c site/manual docs build/docs
 """
 
 import re
-from pathlib import Path
 
 from docutils import nodes
 from sphinx.application import Sphinx
 from sphinx.util import logging
 
-_ROOT = Path(__file__).parents[2]
 _CONFLICT_MARKER = re.compile(r"(<{7}|>{7}|\|{7})( |$)")
 _log = logging.getLogger(__name__)
 
 project = "wainwright"
-extensions = ["myst_parser", "autoapi.extension", "sphinx.ext.napoleon", "sphinx_copybutton"]
+extensions = ["myst_parser", "sphinx.ext.autodoc", "sphinx.ext.napoleon", "sphinx_copybutton"]
 
 # The pages are plain Markdown that also reads well on a forge, with the same heading anchors.
 myst_heading_anchors = 4
@@ -24,19 +22,19 @@ highlight_language = "none"
 # `like this` in a docstring is code, as it is in Markdown.
 default_role = "literal"
 
-# The API reference is read from the source, so the manual needs no compiler.
-autoapi_dirs = [_ROOT / "framework/src/ferrule", _ROOT / "ci/pytest-leeway/src/pytest_leeway"]
-autoapi_root = "api"
-autoapi_add_toctree_entry = False
-autoapi_options = ["members", "undoc-members", "imported-members", "show-module-summary"]
-autoapi_python_class_content = "both"
-autoapi_member_order = "groupwise"
+# The API reference is made from the installed ferrule and pytest-leeway.
+autodoc_default_options = {"members": True, "undoc-members": True}
+autodoc_preserve_defaults = True
+autoclass_content = "both"
+add_module_names = False
 python_maximum_signature_line_length = 88
 python_use_unqualified_type_names = True
 toc_object_entries_show_parents = "hide"
 
 html_theme = "furo"
 html_title = "Manual"
+html_static_path = ["static"]
+html_css_files = ["manual.css"]
 html_copy_source = False
 html_show_copyright = False
 

@@ -144,6 +144,17 @@ def test_the_mixed_page_gives_the_last_label_unless_pinned(ours, user, tool):
     assert "mixes CUDA versions" in (ours[0] / "wheel-cuda.html").read_text()
 
 
+def test_the_manuals_settings_for_a_uv_project_install_ours(ours, trusting_user):
+    manual = (Path(__file__).parents[3] / "docs/publishing.md").read_text()
+    settings = re.search(r"```toml\n(.*?)```", manual, re.DOTALL)[1]
+    project = '[project]\nname = "app"\nversion = "1"\ndependencies = ["demo"]\n'
+    (trusting_user.folder / "pyproject.toml").write_text(
+        project + settings.replace("https://example.org", ours[1])
+    )
+    trusting_user.run("uv sync --active --inexact")
+    assert trusting_user.has() == ("1.0+cuda12.9", "ours")
+
+
 def test_a_name_is_normalised_in_its_folder_but_not_in_its_file(folder, wheel, user):
     file = wheel("1.0", name="My_Tool", tag=PURE)
     publish([file, wheel("1.0+cuda12.9")], folder.to, channel="stable")

@@ -1,5 +1,6 @@
 """The manual's build, with this repository's configuration."""
 
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -9,7 +10,7 @@ from index_support import contents, dead_links
 
 from wainwright.index.links import links_in
 
-pytest.importorskip("autoapi", reason="needs the manual's tools")
+pytest.importorskip("myst_parser", reason="needs the manual's tools")
 
 ROOT = Path(__file__).parents[3]
 
@@ -33,9 +34,8 @@ def test_the_build_fails_and_names_each_fault(tmp_path):
     }
     (tmp_path / "index.md").write_text("\n\n".join(["# Title", *faults]))
     (tmp_path / "unlisted.md").write_text("# Unlisted")
-    (tmp_path / "small.py").write_text("")
 
-    done = build(tmp_path, tmp_path / "out", "-D", f"autoapi_dirs={tmp_path}")
+    done = build(tmp_path, tmp_path / "out")
 
     assert done.returncode == 1
     assert [word for word in [*faults.values(), "unlisted.md"] if word not in done.stderr] == []
@@ -43,6 +43,7 @@ def test_the_build_fails_and_names_each_fault(tmp_path):
 
 @pytest.mark.slow
 def test_the_manual_is_whole_self_contained_and_the_same_each_time(tmp_path):
+    pytest.importorskip("ferrule", reason="the API reference needs ferrule installed")
     for out in ("first", "second"):
         done = build(ROOT / "docs", tmp_path / out, "-d", tmp_path / f"{out}.cache")
         assert done.returncode == 0, done.stderr
@@ -50,8 +51,13 @@ def test_the_manual_is_whole_self_contained_and_the_same_each_time(tmp_path):
     held = contents(tmp_path / "first")
     assert held == contents(tmp_path / "second")
     assert dead_links(held) == []
-    assert b'id="ferrule.nn.Conv2d"' in held["api/ferrule/nn/index.html"]
-    assert b'id="pytest_leeway.assert_close"' in held["api/pytest_leeway/index.html"]
+    assert b'id="ferrule.nn.Conv2d"' in held["api/ferrule.html"]
+    source = ROOT / "framework/src"
+    paths = [path.relative_to(source).with_suffix("") for path in source.rglob("*.py")]
+    modules = {".".join(path.parts).removesuffix(".__init__") for path in paths}
+    documented = set(re.findall(r'id="module-([\w.]+)"', held["api/ferrule.html"].decode()))
+    assert documented == {name for name in modules if "._" not in name}
+    assert b'id="pytest_leeway.assert_close"' in held["api/pytest-leeway.html"]
     links = [link for key in held if key.endswith(".html") for link in links_in(held[key].decode())]
     loaded = [
         link["href"] for link in links if link.get("rel") == "stylesheet" or ".js" in link["href"]

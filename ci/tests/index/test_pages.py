@@ -2,6 +2,8 @@
 
 import json
 import re
+import subprocess
+import sys
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -156,3 +158,30 @@ def test_any_reason_reads_back_the_same_from_html_json_and_xml(text):
 @pytest.mark.parametrize("text", ["plain", "naïve 日本語 <b> & 'quotes'"])
 def test_printable_text_is_stored_as_given(text):
     assert one_line(text) == text
+
+
+_SUITE = """
+from pytest_leeway import assert_close
+
+errors = iter([0.11])
+
+def test_misses_once():
+    assert_close(1 + next(errors, 0), 1.0, rtol=0, atol=0.1)
+
+def test_nearly_misses():
+    assert_close(1.09, 1.0, rtol=0, atol=0.1)
+"""
+
+
+def test_a_real_leeway_report_reaches_the_tests_page(folder, wheel, tmp_path):
+    pytest.importorskip("pytest_leeway", reason="needs pytest-leeway installed")
+    (tmp_path / "test_it.py").write_text(_SUITE)
+    options = ["--leeway", "--leeway-report=report.json", "test_it.py"]
+    subprocess.run([sys.executable, "-m", "pytest", *options], cwd=tmp_path, check=True)
+    report = json.loads((tmp_path / "report.json").read_text())
+
+    publish([add_record(wheel(), **report)], folder.to, channel="dev")
+
+    page = words(folder.contents()["tests/index.html"])
+    assert "test_it.py::test_misses_once" in page
+    assert "test_it.py:10 90%" in page

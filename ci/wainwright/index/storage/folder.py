@@ -12,6 +12,7 @@ from filelock import FileLock
 
 from wainwright import files
 from wainwright.errors import WainwrightError
+from wainwright.index import layout
 
 
 @contextlib.contextmanager
@@ -45,14 +46,14 @@ class Folder:
     def write(self, key: str, data: bytes) -> None:
         path = self._root / key
         if not (path.exists() and path.stat().st_size == len(data) and path.read_bytes() == data):
-            self._place(path, io.BytesIO(data))
+            self._place(key, io.BytesIO(data))
 
     def upload(self, key: str, source: Path, sha256: str) -> bool:
         path = self._root / key
         if path.exists():
             return files.sha256(path) == sha256
         with source.open("rb") as content:
-            self._place(path, content)
+            self._place(key, content)
         return True
 
     def delete(self, key: str) -> None:
@@ -61,12 +62,14 @@ class Folder:
         with contextlib.suppress(OSError):
             os.removedirs(path.parent)  # Stops at the first folder that is not empty.
 
-    def _place(self, path: Path, content: BinaryIO) -> None:
+    def _place(self, key: str, content: BinaryIO) -> None:
         # One name serves every write, so the next writer clears what a killed one left.
-        scratch = self._root / ".part"
+        path, scratch = self._root / key, self._root / ".part"
         with scratch.open("wb") as file:
             shutil.copyfileobj(content, file)
-            file.flush()
-            os.fsync(file.fileno())
+            # After a power cut, pages can be rendered again. These cannot.
+            if key == layout.MANIFEST or key.startswith("files/"):
+                file.flush()
+                os.fsync(file.fileno())
         path.parent.mkdir(parents=True, exist_ok=True)
         scratch.replace(path)
