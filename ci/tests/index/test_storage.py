@@ -71,11 +71,16 @@ def test_of_two_racing_files_with_one_name_exactly_one_is_published(site, tmp_pa
 
 
 @pytest.mark.parametrize(
-    ("operation", "stride"),
+    ("new_site", "operation", "stride"),
     [
-        ("publish", 11),
-        *(pytest.param(name, 1, marks=pytest.mark.slow) for name in ("publish", "prune", "yank")),
+        ("folder", "publish", 5),
+        *(
+            pytest.param(storage, operation, 1, marks=pytest.mark.slow)
+            for storage in ("folder", "git", "s3")
+            for operation in ("publish", "prune", "yank")
+        ),
     ],
+    indirect=["new_site"],
 )
 def test_killed_at_any_step_the_site_works_and_a_rerun_finishes(
     new_site, wheel, tmp_path, operation, stride
@@ -101,7 +106,7 @@ def test_killed_at_any_step_the_site_works_and_a_rerun_finishes(
     undisturbed = prepared()
     work(undisturbed.to)()
     expected = outcome(undisturbed)
-    for step in itertools.count(2 % stride, stride):
+    for step in itertools.count(0, stride):
         site = prepared()
         victim = start(work(site.to), die_at_step=step)
         victim.join()
@@ -115,7 +120,7 @@ def test_killed_at_any_step_the_site_works_and_a_rerun_finishes(
         assert user.has() == ("2.0", "ours")
         work(site.to)()
         assert outcome(site) == expected, f"after step {step}"
-    assert step > max(stride, 5)
+    assert step > 5
 
 
 def test_the_next_publisher_finishes_the_pages_of_one_that_was_killed(folder, wheel):
