@@ -91,11 +91,19 @@ def bench(session: nox.Session) -> None:
 
 
 @nox.session
+def docs(session: nox.Session) -> None:
+    """Build the manual into build/docs. Any warning fails it."""
+    install_everything(session, "docs")
+    session.run("sphinx-build", "-W", "-E", "-q", "-c", "site/manual", "docs", "build/docs")
+
+
+@nox.session
 def site(session: nox.Session) -> None:
     """Release all three distributions to build/site, with the manual."""
-    session.install("-e", ".[s3]")
+    docs(session)
     to = ("--to", str(Path("build/site").resolve()))
     session.run("wainwright", "release", *to, *session.posargs)
     session.run("wainwright", "release", *to, env={"WAINWRIGHT_CONFIG": "wheels/itself.toml"})
     with session.chdir("ci/pytest-leeway"):
         session.run("wainwright", "release", *to)
+    session.run("wainwright", "publish", *to, "--docs", "build/docs")

@@ -98,10 +98,11 @@ class Session:
             return
         if builder != "host":
             self._connect(required=builder == "docker" or bool(image))
-        if self.sandbox.name == "host" and re.search(r"\s", str(self.cache.root)):
+        if self.sandbox.name == "host" and re.search(r"""[\s$'",:;]""", str(self.cache.root)):
             raise UsageError(
-                f"compilers cannot run on the host from {self.cache.root}, which has a space in it",
-                tip="Set WAINWRIGHT_CACHE_DIR to a folder without one, or use the Docker builder.",
+                f"compilers cannot run on the host from {self.cache.root}: they would split that"
+                " path at a space or a punctuation mark",
+                tip="Set WAINWRIGHT_CACHE_DIR to a plainer path, or use the Docker builder.",
             )
 
     def _connect(self, *, required: bool) -> None:

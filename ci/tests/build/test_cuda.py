@@ -70,12 +70,12 @@ class Nvcc:
     ],
     ids=str,
 )
-def test_the_compile_cache_never_returns_stale_cuda_code(toolchain, project, version, flags):
-    nvcc, seen = Nvcc(version, project.folder), []
+def test_the_compile_cache_never_returns_stale_cuda_code(toolchain, tmp_path, version, flags):
+    nvcc, seen = Nvcc(version, tmp_path), []
 
     def compile_after(old, hopper, **env):
-        project.write("kernel.cu", KERNEL.format(old=old))
-        project.write("hopper.h", f"constexpr int value = {hopper};")
+        (tmp_path / "kernel.cu").write_text(KERNEL.format(old=old))
+        (tmp_path / "hopper.h").write_text(f"constexpr int value = {hopper};")
         return nvcc.compile(flags, **nvcc.cached, **env)
 
     for change in ((1, 1), (2, 1), (2, 2)):
@@ -87,9 +87,9 @@ def test_the_compile_cache_never_returns_stale_cuda_code(toolchain, project, ver
 
 
 @pytest.mark.parametrize("version", [pytest.param("12.9", marks=pytest.mark.slow), "13.0"])
-def test_the_audit_reads_the_architectures_that_cuobjdump_does(toolchain, project, version):
-    nvcc = Nvcc(version, project.folder)
-    project.write("kernel.cu", "__global__ void nothing() {}")
+def test_the_audit_reads_the_architectures_that_cuobjdump_does(toolchain, tmp_path, version):
+    nvcc = Nvcc(version, tmp_path)
+    (tmp_path / "kernel.cu").write_text("__global__ void nothing() {}")
     data = nvcc.compile(
         ["-c", "-gencode=arch=compute_120,code=compute_120", "-Xfatbin=-compress-all"]
     )
@@ -97,7 +97,7 @@ def test_the_audit_reads_the_architectures_that_cuobjdump_does(toolchain, projec
     assert fatbin.architectures(data) == set(map(int, listed)) == {80, 90}
     for architecture in (80, 120):
         nvcc.run("nvcc", "-cubin", f"-arch=sm_{architecture}", "-o", "out", "kernel.cu")
-        header = (project.folder / "out").read_bytes()
+        header = (tmp_path / "out").read_bytes()
         flags = int.from_bytes(header[48:52], "little")
         assert fatbin.cubin_architecture(header[8], flags) == architecture
 
@@ -144,6 +144,7 @@ def edit(project, name, old, new):
         pytest.param("cuda12.9", "bundle", marks=pytest.mark.slow),
         pytest.param("cuda13.0", "static", marks=pytest.mark.slow),
         pytest.param("cuda12.6", "static", marks=pytest.mark.slow),
+        pytest.param("cuda12.1", "static", marks=pytest.mark.slow),
     ],
 )
 def test_the_example_finds_cudart_where_no_toolkit_is(example, variant, libraries):
@@ -154,7 +155,7 @@ def test_the_example_finds_cudart_where_no_toolkit_is(example, variant, librarie
     assert example.wheel.name.startswith(f"saxpy-1.0.0+{variant}-cp311-abi3-")
     assert example.record()["gpu_architectures"] == ["80", "90"]
     assert (b"cuda-toolkit[cudart]" in member(example.wheel, "METADATA")) == (libraries == "wheels")
-    assert (b"libcudart.so." in member(example.wheel, ".abi3.so")) == (libraries == "wheels")
+    assert (b"libcudart.so." in member(example.wheel, ".abi3.so")) == (libraries != "static")
     with zipfile.ZipFile(example.wheel) as archive:
         assert any("libcudart" in name for name in archive.namelist()) == (libraries == "bundle")
 

@@ -116,7 +116,8 @@ def own_engine(engine, tmp_path_factory):
     env, started = {"DOCKER_HOST": f"unix://{folder}/s"}, []
 
     def start():
-        (folder / "pid").unlink(missing_ok=True)
+        for stale in ("pid", "e/containerd/containerd.pid"):
+            (folder / stale).unlink(missing_ok=True)
         flags = ["--bridge=none", "--iptables=false", "--ip-forward=false", "--ip-masq=false"]
         places = [f"--data-root={folder}/d", f"--exec-root={folder}/e", f"--pidfile={folder}/pid"]
         command = ["dockerd", "--host", env["DOCKER_HOST"], *flags, *places]
@@ -129,7 +130,9 @@ def own_engine(engine, tmp_path_factory):
     for process in started:
         process.terminate()
         process.wait()
-    subprocess.run(["umount", folder / "e/netns/default"], check=False, capture_output=True)
+    mounted = [line.split()[1] for line in Path("/proc/mounts").read_text().splitlines()]
+    for path in sorted((path for path in mounted if path.startswith(f"{folder}/")), reverse=True):
+        subprocess.run(["umount", path], check=True)
 
 
 def docker_command(env, *arguments):

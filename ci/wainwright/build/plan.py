@@ -38,7 +38,7 @@ def make_plan(session: Session, cell: Cell) -> Plan:
     toolchain, variant = session.toolchain(cell), cell.variant
     prefixes = {}
     if toolchain == "locked":
-        prefixes["tools"] = session.prefixes.tools()
+        prefixes["tools"] = session.prefixes.tools(variant.cuda)
         prefixes["python"] = session.prefixes.python(cell.python)
     if variant.cuda and toolchain != "system":
         prefixes["cuda"] = session.prefixes.cuda(variant.cuda)

@@ -9,6 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from packaging.version import Version
+
 from wainwright import files, process
 from wainwright.cache import Cache
 from wainwright.names import Python
@@ -16,13 +18,13 @@ from wainwright.toolchain.lock import Request
 from wainwright.toolchain.pins import Pins
 
 _TOOLS = (
-    *("gcc=14", "gxx=14", "binutils", "cmake", "ninja", "make", "ccache", "patchelf"),
+    *("binutils", "cmake", "ninja", "make", "ccache", "patchelf"),
     *("pkg-config", "git", "diffutils", "patch"),
 )
 _SHELL = ("bash", "coreutils", "findutils", "gawk", "grep", "gzip", "sed", "tar", "which")
 _SUBDIRS = {"linux-x86_64": "linux-64"}
 _NVCC_WRAPPER = Path(__file__).with_name("nvcc.sh")
-_REVISION = 1
+_REVISION = 2
 """Raise this when a `_finish` function changes what it does to a prefix."""
 
 # manylinux_2_28 promises only GCC 8's C++ library, so ours is linked in, with its symbols hidden.
@@ -76,8 +78,11 @@ class Prefixes:
         self._root = root
         self._subdir = _SUBDIRS.get(platform, platform)
 
-    def tools(self) -> Prefix:
-        specs = (*_TOOLS, f"sysroot_{self._subdir}=2.28", *_SHELL)
+    def tools(self, cuda: str | None = None) -> Prefix:
+        # Each nvcc refuses a GCC that is newer than those it was released with.
+        release = Version(cuda or "13").release
+        gcc = 14 if release >= (12, 8) else 13 if release >= (12, 4) else 12
+        specs = (f"gcc={gcc}", f"gxx={gcc}", *_TOOLS, f"sysroot_{self._subdir}=2.28", *_SHELL)
         return self._prefix(specs, self._target("tools"), _finish_tools)
 
     def python(self, python: Python) -> Prefix:
@@ -136,8 +141,8 @@ def _rewrite(path: Path, edit: Callable[[str], str]) -> None:
 def _finish_tools(prefix: Path) -> None:
     gcc = next(prefix.glob("lib/gcc/*/*/specs")).parent
     # conda-forge's GCC writes its prefix into each RPATH, and offers the tools' own headers.
-    _rewrite(gcc / "specs", lambda text: re.sub(r"%\{!static:-rpath [^}]*\}", "", text))
-    _rewrite(gcc / "conda.specs", lambda _: _GCC_SPECS)
+    leaks = re.compile(r"%\{!static:-rpath [^}]*\}|%include_noerr <conda\.specs>")
+    _rewrite(gcc / "specs", lambda text: f"{leaks.sub('', text).rstrip()}\n\n{_GCC_SPECS}")
     shutil.rmtree(prefix / "include")
     # No spec can ask for -static-libstdc++, but the linker follows a script with this name.
     files.write_text(gcc / "libstdc++.so", "INPUT(libstdc++.a)\n")
