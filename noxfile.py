@@ -1,6 +1,7 @@
 """Thin sessions around wainwright and the test suites. Arguments after `--` are passed on."""
 
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -94,6 +95,7 @@ def bench(session: nox.Session) -> None:
 def docs(session: nox.Session) -> None:
     """Build the manual into build/docs. Any warning fails it."""
     install_everything(session, "docs")
+    shutil.rmtree("build/docs", ignore_errors=True)
     session.run("sphinx-build", "-W", "-E", "-q", "-c", "site/manual", "docs", "build/docs")
 
 

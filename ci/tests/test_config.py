@@ -4,6 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from wainwright.build.recipe import Recipes
 from wainwright.config import Config, load_config, parse_config
 from wainwright.errors import UsageError
 from wainwright.matrix import select_cells
@@ -217,3 +218,34 @@ def test_doctor_says_what_is_missing_and_how_to_get_it(project, tmp_path):
     assert "missing  No Docker engine answers, so `image` needs one." in run
     assert "Install and start Docker" in run
     assert "Run `wainwright lock`" in run
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("tool = 1", "tool: this should be a table"),
+        ("[[project]]", "project: this should be a table"),
+        ('[build-system]\nrequires = "setuptools"', "build-system.requires: .*list"),
+        ('[project]\nrequires-python = "3.9"', "requires-python: '3.9' is not a range"),
+        ('[project]\ndependencies = ["numpy=2"]', "project.dependencies: "),
+        ('[tool.cibuildwheel]\ntest-groups = ["nope"]', "cibuildwheel settings: .*(nope|groups)"),
+        ('[tool.cibuildwheel]\ntest-requires = "-r gone.txt"', "gone.txt, which is missing"),
+        ('[tool.cibuildwheel]\ntest-requires = "--pre numpy"', "the pip option '--pre'"),
+    ],
+)
+def test_a_mistake_in_pyproject_names_the_key(project, text, message):
+    project.write("pyproject.toml", text)
+    with pytest.raises(UsageError, match=message):
+        recipe_for_tests(project)
+
+
+def recipe_for_tests(project):
+    loaded = load_project(project.folder)
+    return Recipes(loaded).test(select_cells(loaded)[0])
+
+
+def test_test_requirements_may_be_in_a_file(project):
+    project.pyproject('[tool.cibuildwheel]\ntest-requires = "six -r tests/all.txt"')
+    project.write("tests/all.txt", "# Needed\r\npytest >= 8  # why\n\n-r more.txt")
+    project.write("tests/more.txt", "numpy")
+    assert recipe_for_tests(project).requires == ("six", "pytest >= 8", "numpy")

@@ -7,7 +7,7 @@ from projects import REPOSITORY
 from wainwright.cache import Cache
 from wainwright.errors import UsageError
 from wainwright.toolchain import shipped
-from wainwright.toolchain.lock import Lock, Pinned, read_lock, write_lock
+from wainwright.toolchain.lock import Lock, Pinned, Request, read_lock, write_lock
 from wainwright.toolchain.pins import Pins, shipped_lock
 from wainwright.toolchain.prefixes import Prefixes
 
@@ -71,3 +71,14 @@ def test_a_lock_pins_by_version_and_hash_and_says_when_it_is_stale(project, tool
     assert path.read_text() == text
     assert "does not pin all that this run needs" in project.run("build")
     assert project.record()["build_requirements"] != ["setuptools==80.9.0"]
+
+
+def test_what_one_backend_asks_for_late_does_not_reach_another_project(tmp_path):
+    def pinned(scope, *late):
+        pins = Pins(Cache(tmp_path), None, on_stale=pytest.fail, scope=scope)
+        request = Request(platform="p", python="3.12", requires=("setuptools",))
+        return list(pins.get(request, lambda names: dict.fromkeys(names, "0" * 64), late).files)
+
+    assert pinned("plain") == ["setuptools"]
+    assert pinned("asks", "scm") == pinned("asks") == ["scm", "setuptools"]
+    assert pinned("plain") == ["setuptools"]

@@ -144,7 +144,12 @@ def test_a_terminal_gets_a_live_line_for_each_cell(project, toolchain):
 
 
 def test_the_runtime_image_has_the_published_wheel(project, engine):
-    project.native('dependencies = ["six"]').config().run("release")
+    # With only a setup.py, the name has to come from the wheel.
+    (project.native().folder / "pyproject.toml").unlink()
+    project.write(
+        "setup.cfg", f"[metadata]\nname = {project.name}\n[options]\ninstall_requires = six"
+    )
+    project.config().run("release")
     tag = f"{project.name}:test"
     assert "pass --channel dev" in project.run("image", "--tag", tag, code=1)
     project.run("image", "--tag", tag, "--channel", "dev")
@@ -176,3 +181,15 @@ def test_the_whole_ferrule_matrix_is_released(toolchain, tmp_path):
     assert "note" not in clone.run("release", "--all").text.replace("note: no Docker", "")
     assert len(published(clone)) == len(json.loads(clone.run("matrix", "--json").text)) == 15
     clone.run("verify", (clone.folder / "build/site").as_uri())
+
+
+@pytest.mark.slow
+def test_other_bytes_from_a_published_commit_get_a_counter_with_no_ledger(
+    project, toolchain, tmp_path
+):
+    to = ("--to", tmp_path / "site")
+    assert "0607000 to" in project.native().config().commit().run("release", *to)
+    shutil.rmtree(project.folder / "build")
+    assert "(0 new, 1 unchanged)" in project.run("release", *to)
+    shutil.rmtree(project.folder / "build")
+    assert "0607001 to" in project.run("release", *to, env={"CIBW_ENVIRONMENT": "CFLAGS=-DVALUE=2"})

@@ -17,11 +17,11 @@ from pathlib import Path
 
 import platformdirs
 
-from wainwright import process
+from wainwright import files, process
 from wainwright.errors import WainwrightError
 
 _MARKER = ".complete"
-ENTRY_KINDS = ("toolchains", "downloads", "requirements", "pins", "wheels", "labelled")
+ENTRY_KINDS = ("toolchains", "downloads", "requirements", "notes", "wheels", "labelled")
 STORES = ("conda", "compiler")
 """Folders that rattler and ccache manage themselves."""
 SCRATCH_KINDS = ("work", "scratch")
@@ -71,14 +71,15 @@ class Cache:
             return None
         return folder
 
-    def entry(
-        self, kind: str, key: str, fill: Callable[[Path], object], *, refresh: bool = False
-    ) -> Path:
-        """The entry's folder, which `fill` is given, empty, if it does not exist yet."""
-        if not refresh and (found := self.find(kind, key)):
+    def entry(self, kind: str, key: str, fill: Callable[[Path], object]) -> Path:
+        """The entry's folder, which `fill` is given, empty, if it does not exist yet.
+
+        An entry never changes, so a run can go on reading one without a lock.
+        """
+        if found := self.find(kind, key):
             return found
         with self.lock(f"{kind}-{key}"):
-            if not refresh and (found := self.find(kind, key)):
+            if found := self.find(kind, key):
                 return found
             folder = self.root / kind / key
             remove(folder)
@@ -90,6 +91,17 @@ class Cache:
                 raise
             (folder / _MARKER).touch()
             return folder
+
+    def recall(self, key: str) -> str | None:
+        """A note is the one thing here that may be replaced."""
+        folder = self.find("notes", key)
+        return (folder / "note").read_text(encoding="utf-8") if folder else None
+
+    def remember(self, key: str, text: str) -> None:
+        def write(folder: Path) -> None:
+            files.write_text(folder / "note", text)
+
+        write(self.entry("notes", key, write))
 
     def store(self, name: str) -> Path:
         folder = self.root / name

@@ -1,7 +1,6 @@
 """Reads `wainwright.toml` or `[tool.wainwright]`, and reports every mistake by file and key."""
 
 import os
-import tomllib
 from collections.abc import Mapping
 from pathlib import Path, PurePosixPath
 from typing import Annotated, Any, Literal, TypeVar, get_args
@@ -21,9 +20,10 @@ from pydantic import (
 
 from wainwright.errors import UsageError
 from wainwright.names import Python, nearest, parse_architecture, parse_variant
+from wainwright.pyproject import read_pyproject
+from wainwright.toml import read_toml
 
 FILE_NAME = "wainwright.toml"
-MAX_BYTES = 1024 * 1024
 
 
 def _python(value: object) -> Python:
@@ -193,29 +193,13 @@ class Config(_Table):
         return tables
 
 
-def read_toml(path: Path, limit: int = MAX_BYTES) -> dict[str, Any]:
-    """The file's tables, or nothing where there is no such file."""
-    try:
-        if path.stat().st_size > limit:
-            raise UsageError(f"{path} is larger than the limit of {limit:,} bytes")
-        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
-    except FileNotFoundError:
-        return {}
-    except UnicodeDecodeError:
-        raise UsageError(f"{path} is not UTF-8 text", tip="Save it as UTF-8.") from None
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise UsageError(f"{path} is not valid TOML: {error}") from None
-    except OSError as error:
-        raise UsageError(f"cannot read {path}: {error.strerror}") from None
-
-
 def load_config(folder: Path) -> Config:
     if named := os.environ.get("WAINWRIGHT_CONFIG"):
         if not (folder / named).is_file():
             raise UsageError(f"WAINWRIGHT_CONFIG names {named}, which is not a file")
         return parse_config(read_toml(folder / named), named)
     own, pyproject = folder / FILE_NAME, folder / "pyproject.toml"
-    embedded = read_toml(pyproject).get("tool", {}).get("wainwright")
+    embedded = read_pyproject(folder).get("tool", {}).get("wainwright")
     if embedded is None:
         return parse_config(read_toml(own), own.name)
     if own.exists():

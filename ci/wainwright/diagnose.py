@@ -65,8 +65,13 @@ def read_log(log: Path, limit: int = _TAIL_BYTES) -> list[str]:
     return [line[:_WIDTH] for line in _ESCAPES.sub("", text).splitlines() if line.strip()]
 
 
-def failure(what: str, log: Path, table: str, project: str | None = None) -> CommandFailedError:
-    """`table` is the configuration's table for this stage. `project` is the source's copy."""
+def failure(
+    what: str, log: Path, table: str, project: str | None = None, tip: str | None = None
+) -> CommandFailedError:
+    """`table` is the configuration's table for this stage. `project` is the source's copy.
+
+    `tip` is given if the log suggests no better one.
+    """
     lines = read_log(log)
     if project:
         copy = re.compile(rf"(?<![\w/])({re.escape(project)}|(\.\./)+project)/")
@@ -79,8 +84,8 @@ def failure(what: str, log: Path, table: str, project: str | None = None) -> Com
         n for n, line in enumerate(shown) if n and re.match(r"\[\d+/\d+\]|ninja: |Trace", line)
     )
     shown = shown[: next(after, None)]
-    tip = next((tip for pattern, tip in _TIPS if any(map(pattern.search, lines))), None)
+    known = next((text for pattern, text in _TIPS if any(map(pattern.search, lines))), None)
     return CommandFailedError(
         "\n".join([f"{what}:", *(f"  {line}" for line in shown), f"Full log: {log}"]),
-        tip=tip and tip.format(table=table),
+        tip=known.format(table=table) if known else tip,
     )

@@ -58,11 +58,8 @@ def _engine(*, needed: bool) -> Finding:
         version = DockerSandbox().version
     except EngineError as error:
         then = "`image` needs one" if needed else "builds will run on the host"
-        remedy = "Install and start Docker, and add this user to the docker group."
+        remedy = "Install and start Docker, with its command line, and join the docker group."
         return Finding(state, f"{str(error)[0].upper()}{str(error)[1:]}, so {then}.", remedy)
-    if not shutil.which("docker"):
-        text = "An engine answers, but cibuildwheel also needs the docker command."
-        return Finding("missing", text, "Install Docker's command line, or pass --builder host.")
     return Finding("ok", f"Docker Engine {version} answers.")
 
 

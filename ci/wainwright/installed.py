@@ -58,21 +58,25 @@ class Installed:
         else:
             raise UsageError(f"the {self.stage} stage needs {relative!r}, which does not exist")
 
-    def run(self, commands: Sequence[str], what: str, variables: Variables | None = None) -> None:
+    def run(self, commands: Sequence[str], what: str, variables: Variables) -> None:
         """Installs the wheel, then runs the commands. `what` begins the message if one fails."""
         space, path = self.space, self.session.log_path(self.stage, self.cell)
-        exports = variables.evaluated if variables else ()
-        space.env = (variables.literal if variables else {}) | space.env
+        space.env |= variables.literal
         script = "\n".join(
             [
                 shell_script((), space.work, self.setup),
-                shell_script(exports, f"{space.work}/run", commands),
+                shell_script(variables.evaluated, f"{space.work}/run", commands),
             ]
         )
         with self.session.log(self.stage, self.cell) as log:
             self.session.reporter.begin(self.cell, self.stage, path)
-            if space.run(script, log):
-                raise diagnose.failure(what, path, self.stage)
+            try:
+                if space.run(script, log):
+                    raise diagnose.failure(what, path, self.stage)
+            except process.TimedOutError as error:
+                raise diagnose.failure(
+                    f"{what}: {error}", path, self.stage, tip=error.tip
+                ) from None
 
 
 def pin_needs(
@@ -124,7 +128,7 @@ def install(
         space.prepend_path(f"{venv}/bin")
         passed = _PASSED_ON if space.image else _PASSED_ON + _PASSED_ON_HOST
         space.env |= {name: os.environ[name] for name in passed if name in os.environ}
-        space.env |= {"VIRTUAL_ENV": venv, **suite.environment}
+        space.env |= {"VIRTUAL_ENV": venv}
         inside = f"{space.work}/wheels/{wheel.name}"
         # Everything is asked for by name, so a dependency that the wheel omits is not installed.
         wanted = [

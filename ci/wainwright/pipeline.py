@@ -18,7 +18,7 @@ from wainwright.build.label import normalise_sdist
 from wainwright.build.source import Source
 from wainwright.errors import UsageError, WainwrightError
 from wainwright.jobs.scheduler import machine_capacity, run_parallel
-from wainwright.matrix import Cell, running_python
+from wainwright.matrix import Cell, running_python, select_cells
 from wainwright.record import TestRecord, read_record, write_record
 from wainwright.session import Session
 from wainwright.testing import run_tests
@@ -106,9 +106,23 @@ class Pipeline:
         run_parallel(chosen, attempt, self._workers, after)
 
     def build(self, builder: Builder, *, rebuild: bool = False) -> None:
+        def build_as_oldest(cell: Cell, threads: int) -> Built:
+            """An abi3 wheel's bytes must not depend on which Pythons this run was asked for."""
+            built = builder.build(cell, threads, rebuild=rebuild)
+            tags = _tags(built.wheel)
+            if all(tag.abi != "abi3" for tag in tags):
+                return built
+            whole = select_cells(self.session.project, variants=[cell.variant.name])
+            oldest = next((other for other in whole if other.accepts(tags)), cell)
+            if oldest.python >= cell.python or oldest in self.results:
+                return built
+            older = builder.build(oldest, threads, rebuild=rebuild)
+            self.session.reporter.end(oldest, f"built for {cell.name}")
+            return older if older.wheel.name == built.wheel.name else built
+
         def work(result: Result, threads: int) -> Result:
             cell, start = result.cell, time.monotonic()
-            built = self._serving(cell) or builder.build(cell, threads, rebuild=rebuild)
+            built = self._serving(cell) or build_as_oldest(cell, threads)
             result = replace(result, built=built, build_seconds=time.monotonic() - start)
             self.session.reporter.end(cell, build_summary(result))
             return result
@@ -131,8 +145,16 @@ class Pipeline:
                 return other.built
         return None
 
-    def _owners(self) -> list[Cell]:
-        return [r.cell for r in self.alive if r.built and r.built.cell == r.cell]
+    def _each_wheel(self, stage: str, work: Callable[[Result, int], Result]) -> None:
+        """Runs `work` once for each wheel. Cells that share a wheel share the outcome."""
+        alive = self.alive
+        owners = {r.cell: next(o.cell for o in alive if o.built is r.built) for r in alive}
+        self.each(stage, work, list(owners.values()))
+        for result in self.alive:
+            owner = self.results[owners[result.cell]]
+            self.results[result.cell] = replace(
+                result, wheel=owner.wheel, error=owner.error, failed_stage=owner.failed_stage
+            )
 
     def check_reproducible(self, builder: Builder) -> None:
         def work(result: Result, threads: int) -> Result:
@@ -141,7 +163,7 @@ class Pipeline:
             self.session.reporter.end(result.cell, "reproducible")
             return result
 
-        self.each("rebuild", work, self._owners())
+        self._each_wheel("rebuild", work)
 
     def deliver(self, folder: Path, version: Version | None = None) -> None:
         """Labels and audits each wheel, and puts those that pass in `folder`."""
@@ -152,21 +174,17 @@ class Pipeline:
             wheel = output.deliver(self.session, self.source, result.built, served, folder, version)
             return replace(result, wheel=wheel)
 
-        self.each("audit", work, self._owners())
-        for result in self.alive:
-            assert result.built
-            owner = self.results[result.built.cell]
-            self.results[result.cell] = replace(
-                result, wheel=owner.wheel, error=owner.error, failed_stage=owner.failed_stage
-            )
+        self._each_wheel("audit", work)
         # A folder that the user named may hold wheels that they want to keep.
-        if folder.is_relative_to(self.session.project.output):
+        if folder == self.session.project.wheels:
             output.remove_superseded(folder, {r.wheel for r in self.alive if r.wheel})
 
     def adopt(self, wheels: Mapping[Cell, Path]) -> None:
         """Takes wheels from an earlier run."""
         for cell, wheel in wheels.items():
             self.results[cell] = replace(self.results[cell], wheel=wheel)
+            if (record := read_record(wheel)) and record.source != self.source.digest:
+                self.session.note_once("The source has changed since these wheels were built.")
 
     def test(self) -> None:
         def work(result: Result, _: int) -> Result:

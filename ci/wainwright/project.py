@@ -9,8 +9,10 @@ from packaging.markers import Marker
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from wainwright.config import FILE_NAME, Config, load_config, read_toml
+from wainwright import files
+from wainwright.config import FILE_NAME, Config, load_config
 from wainwright.errors import UsageError
+from wainwright.pyproject import read_pyproject
 
 _BUILD_FILES = ("pyproject.toml", "setup.py", "setup.cfg", "meson.build", "Cargo.toml")
 _READS_GIT = re.compile(r"scm|vcs|git|versioneer|dynamic.versioning|pbr", re.IGNORECASE)
@@ -32,6 +34,10 @@ class Project:
         return self.root / self.config.output
 
     @property
+    def wheels(self) -> Path:
+        return self.output / "wheels"
+
+    @property
     def site(self) -> str:
         """Where releases go."""
         return self.config.publish.to or f"{self.config.output}/site"
@@ -43,13 +49,18 @@ class Project:
 
     @property
     def name(self) -> str:
-        """The declared name, or else the folder's. A built wheel has the last word."""
-        return canonicalize_name(self.declared.get("name") or self.package.name)
+        """The declared name. With only a setup.py, that of its last wheel, or else its folder."""
+        if declared := self.declared.get("name"):
+            return canonicalize_name(declared)
+        records = sorted(self.wheels.glob("*.whl.json"), key=lambda path: path.stat().st_mtime)
+        return canonicalize_name(
+            records[-1].name.partition("-")[0] if records else self.package.name
+        )
 
     @property
     def slug(self) -> str:
-        """The name, made safe to put in a path that compilers and shells will see."""
-        return re.sub(r"[^a-z0-9]+", "-", self.name)
+        """A name that does not change, and is safe in a path that compilers and shells see."""
+        return re.sub(r"[^a-z0-9]+", "-", self.declared.get("name", self.package.name).lower())
 
     @property
     def dependencies(self) -> list[str]:
@@ -83,10 +94,17 @@ class Project:
         return self.is_dynamic("version") or any(map(_READS_GIT.search, self.build_requires))
 
     @property
+    def _build_files(self) -> list[Path]:
+        return [path for name in _BUILD_FILES if (path := self.package / name).is_file()]
+
+    @property
+    def build_files_digest(self) -> str:
+        return files.fingerprint([files.sha256(path) for path in self._build_files])
+
+    @property
     def may_use_stable_abi(self) -> bool:
         """A hint for the order of builds. Only a built wheel's tags decide what it serves."""
-        paths = (self.package / name for name in _BUILD_FILES)
-        return any(_STABLE_ABI.search(path.read_bytes()) for path in paths if path.is_file())
+        return any(_STABLE_ABI.search(path.read_bytes()) for path in self._build_files)
 
 
 def holds_package(folder: Path) -> bool:
@@ -112,4 +130,4 @@ def load_project(folder: Path) -> Project:
             raise UsageError(f"`sources` lists {source!r}, which is not in {root}")
     if not any(package.is_relative_to(root / source) for source in config.sources):
         raise UsageError(f"`sources` must include the package's folder, {config.package!r}")
-    return Project(root=root, config=config, pyproject=read_toml(package / "pyproject.toml"))
+    return Project(root=root, config=config, pyproject=read_pyproject(package))

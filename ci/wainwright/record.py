@@ -29,6 +29,8 @@ class WheelRecord(_Frozen):
     sha256: str
     commit: str | None
     dirty: bool
+    source: str | None = None
+    """A digest of the files that the build saw."""
     platform: str
     variant: str
     cells: tuple[str, ...]
@@ -57,6 +59,14 @@ def read_record(wheel: Path) -> WheelRecord | None:
             f"{path} is not a version 1 wheel record: {error.errors()[0]['msg']}",
             tip="Build the wheel again, or upgrade wainwright if a newer one wrote it.",
         ) from None
+
+
+def sound_record(wheel: Path) -> WheelRecord | None:
+    """The same, where a damaged record is as good as none."""
+    try:
+        return read_record(wheel)
+    except WainwrightError:
+        return None
 
 
 def write_record(wheel: Path, record: WheelRecord) -> None:

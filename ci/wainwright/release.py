@@ -9,9 +9,7 @@ from packaging.utils import parse_wheel_filename
 from packaging.version import Version
 
 from wainwright import files, index
-from wainwright.build import versions
-from wainwright.build.plan import own_digest
-from wainwright.index.storage import is_folder
+from wainwright.build import output, versions
 from wainwright.matrix import running_python
 from wainwright.pipeline import Pipeline, Result, representative
 
@@ -39,18 +37,29 @@ def choose_edition(pipeline: Pipeline, to: str) -> Edition:
     if versions.is_stable(name, version, source.commit):
         return Edition(project=name, version=version, channel="stable")
     if source.commit and source.commit.tags:
-        why = "the tree has changes" if source.commit.dirty else f"the version is {version}"
+        changes = ", ".join(source.commit.changes[:3])
+        why = f"the tree has changes ({changes})" if changes else f"the version is {version}"
         tags = ", ".join(source.commit.tags)
         session.reporter.note(f"This commit is tagged {tags}, but {why}, so it goes to dev.")
     contents = {
         built.cell.name: files.fingerprint(built.content, built.cell.variant.dependencies)
         for built in builds
     }
-    contents["source"] = files.fingerprint(source.digest, own_digest())
+    contents["source"] = source.digest
     ledger = session.project.output / "dev-versions.json"
-    published = index.published_versions(to, name)
+    on_site = index.published_files(to, name)
+    hashes = {file.name: file.sha256 for file in on_site}
+
+    def clashes(candidate: Version) -> bool:
+        with session.cache.scratch() as scratch:
+            wheels = (output.label(built, scratch, candidate) for built in builds)
+            return any(w.name in hashes and hashes[w.name] != files.sha256(w) for w in wheels)
+
+    published = {Version(file.version) for file in on_site}
     with session.cache.lock(f"ledger-{files.fingerprint(ledger)}"):
-        dev = versions.issue_dev_version(ledger, name, version, source.commit, contents, published)
+        dev = versions.issue_dev_version(
+            ledger, name, version, source.commit, contents, published, clashes
+        )
     return Edition(project=name, version=dev, channel="dev")
 
 
@@ -80,16 +89,15 @@ def publish(pipeline: Pipeline, edition: Edition, sdist: Path | None, to: str) -
             session.reporter.begin(cell, "install", log)
             own = cell.python == running_python()
             python = Path(sys.executable) if own else session.interpreter(cell.python)
-            index.check_install(url, python=python, log=log, **offer(result))
+            index.check_install(url, python=python, log=log, own_pip=not own, **offer(result))
             session.reporter.end(cell, "installed from the index")
             return result
 
         pipeline.each("install", verify, [result.cell for result in chosen])
-    address = published.url or (Path(to).resolve().as_uri() if is_folder(to) else None)
     commands = {
-        result.cell.variant.name: index.install_command(address, **offer(result))  # type: ignore[arg-type]
+        result.cell.variant.name: index.install_command(published.url, **offer(result))  # type: ignore[arg-type]
         for result in chosen
-        if address
+        if published.url
     }
     return Released(
         edition=edition,

@@ -60,7 +60,13 @@ class Session:
         self._saying = threading.Lock()
         stale = f"{self.config.lock} does not pin all that this run needs. Run `wainwright lock`."
         lock = read_lock(project.root / self.config.lock)
-        self.pins = Pins(cache, lock, on_stale=lambda: self.note_once(stale), relock=relock)
+        self.pins = Pins(
+            cache,
+            lock,
+            on_stale=lambda: self.note_once(stale),
+            relock=relock,
+            scope=project.build_files_digest,
+        )
         self._locked = self.config.build.toolchain == "locked" and self.pins.has_toolchain(
             self.platform
         )

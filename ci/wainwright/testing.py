@@ -58,13 +58,14 @@ def run_tests(session: Session, source: Source, cell: Cell, wheel: Path) -> Test
             source.copy_to(space.folder / "project")
         if recipe.before:
             commands[0] = f"cd {shlex.quote(project)}\n{commands[0]}"
+        variables = recipe.variables.under(own.environment)
         report = space.folder / "leeway.json"
         if "pytest-leeway" in installed.packages:
-            flag = shlex.quote(f"--leeway-report={space.work}/{report.name}")
-            space.env["PYTEST_ADDOPTS"] = f"{space.env.get('PYTEST_ADDOPTS', '')} {flag}"
+            flag = shlex.quote(shlex.quote(f"--leeway-report={space.work}/{report.name}"))
+            commands[-1] = f'export PYTEST_ADDOPTS="$PYTEST_ADDOPTS "{flag}\n{commands[-1]}'
         error = None
         try:
-            installed.run(commands, f"{cell.name} failed its tests", recipe.variables)
+            installed.run(commands, f"{cell.name} failed its tests", variables)
         except CommandFailedError as failed:
             error = failed
         record = TestRecord(

@@ -18,8 +18,12 @@ from wainwright.errors import WainwrightError
 MARCH = 20260304050607000
 
 
+def never(_):
+    return False
+
+
 def commit(*tags, dirty=False, time=1772600767):
-    return Commit(sha="0" * 40, time=time, tags=tags, dirty=dirty)
+    return Commit(sha="0" * 40, time=time, tags=tags, changes=("edited",) * dirty)
 
 
 @pytest.mark.parametrize(
@@ -84,14 +88,15 @@ def test_only_a_clean_commit_tagged_with_its_version_is_stable(state, version, s
 
 def test_a_dev_number_is_the_commits_time_and_a_counter():
     a, b, dirty = {"source": "a"}, {"source": "b"}, commit(dirty=True)
-    assert dev_number(commit(), a, {}, []) == MARCH
-    assert dev_number(commit(), a, {}, [MARCH]) == MARCH
-    assert dev_number(commit(), b, {MARCH: a}, []) == MARCH + 1
-    assert dev_number(dirty, a, {}, []) == MARCH + 1
-    assert dev_number(dirty, a, {MARCH + 1: a}, [MARCH + 1]) == MARCH + 1
-    assert dev_number(dirty, a, {MARCH + 1: a, MARCH + 2: b}, []) == MARCH + 3
-    assert dev_number(dirty, a, {}, [MARCH + 4, MARCH + 1000]) == MARCH + 5
-    assert dev_number(None, a, {}, []) == 1
+    assert dev_number(commit(), a, {}, [], never) == MARCH
+    assert dev_number(commit(), a, {}, [MARCH], never) == MARCH
+    assert dev_number(commit(), a, {}, [MARCH], lambda number: number == MARCH) == MARCH + 1
+    assert dev_number(commit(), b, {MARCH: a}, [], never) == MARCH + 1
+    assert dev_number(dirty, a, {}, [], never) == MARCH + 1
+    assert dev_number(dirty, a, {MARCH + 1: a}, [MARCH + 1], never) == MARCH + 1
+    assert dev_number(dirty, a, {MARCH + 1: a, MARCH + 2: b}, [], never) == MARCH + 3
+    assert dev_number(dirty, a, {}, [MARCH + 4, MARCH + 1000], never) == MARCH + 5
+    assert dev_number(None, a, {}, [], never) == 1
 
 
 @settings(derandomize=True, deadline=None)
@@ -102,7 +107,15 @@ def test_one_name_never_means_two_files(tmp_path_factory, runs):
     ledger, meanings = tmp_path_factory.mktemp("ledger") / "ledger.json", {}
     for dirty, later, cell, content in runs:
         state = commit(dirty=dirty, time=1772600767 + later)
-        arguments = (ledger, "demo", Version("1.0.dev4+g12"), state, {cell: str(content)}, [])
+        arguments = (
+            ledger,
+            "demo",
+            Version("1.0.dev4+g12"),
+            state,
+            {cell: str(content)},
+            [],
+            never,
+        )
         version = issue_dev_version(*arguments)
         assert meanings.setdefault((version, cell), content) == content
         assert str(version).startswith("1.0.dev2026")
@@ -112,5 +125,5 @@ def test_one_name_never_means_two_files(tmp_path_factory, runs):
 def test_a_damaged_ledger_is_not_overwritten(tmp_path):
     (ledger := tmp_path / "ledger.json").write_text('{"version": 2}')
     with pytest.raises(WainwrightError, match="a newer wainwright"):
-        issue_dev_version(ledger, "demo", Version("1"), None, {}, [])
+        issue_dev_version(ledger, "demo", Version("1"), None, {}, [], never)
     assert ledger.read_text() == '{"version": 2}'

@@ -75,6 +75,9 @@ def test_files_in_a_submodule_are_source(project, tmp_path):
         "-c", "protocol.file.allow=always", "submodule", "add", library.commit().folder, "v"
     )
     assert "v/library.h" in source(project).entries
+    project.git("submodule", "deinit", "--force", "v")
+    with pytest.raises(UsageError, match=r"submodule .* is empty"):
+        source(project)
 
 
 def test_a_link_that_leaves_the_project_is_followed_or_refused(project, tmp_path):
@@ -115,3 +118,50 @@ def test_the_copy_has_the_history_but_no_credentials(project, tmp_path):
     describe = ["git", "describe", "--tags", "--dirty"]
     assert subprocess.check_output(describe, cwd=copy, text=True) == "v3\n"
     assert "secret" not in (copy / ".git/config").read_text()
+
+
+def test_what_git_tracks_is_never_taken_for_output(project):
+    project.native().write("build/lib/helper.py", "")
+    project.commit().git("add", "build")
+    project.git("commit", "--quiet", "--message", "Helper")
+    for name in ("dist/a.whl", "dist/a.whl.json", "dist/a.tar.gz"):
+        project.write(name, "")
+    read = source(project)
+    assert "build/lib/helper.py" in read.entries
+    assert not read.commit.dirty
+    assert not any(name.startswith("dist/") for name in read.entries)
+
+
+def test_a_cython_file_is_newer_than_the_c_that_was_made_from_it(project, tmp_path):
+    project.native().write("native.pyx", "")
+    source(project).copy_to(copy := tmp_path / "copy")
+    assert (copy / "native.pyx").stat().st_mtime > (copy / "native.c").stat().st_mtime
+
+
+def test_the_copy_is_dirty_only_if_the_original_is(project, tmp_path):
+    def described(name):
+        source(project).copy_to(tmp_path / name)
+        describe = ["git", "describe", "--tags", "--dirty"]
+        return subprocess.check_output(describe, cwd=tmp_path / name, text=True).strip()
+
+    project.native().config("[build]\ngit = true").write("docs/page.md", "")
+    project.commit().git("tag", "v1")
+    project.git("sparse-checkout", "set", "src")
+    project.git("config", "core.fileMode", "false")
+    (project.folder / "setup.py").chmod(0o755)
+    assert described("clean") == "v1"
+    project.write("value.h", "edited")
+    assert described("edited") == "v1-dirty"
+
+
+def test_history_that_the_build_cannot_see_whole_gets_a_warning(project, tmp_path):
+    inner = Project(project.folder / "inner", "inner").native().config("[build]\ngit = true")
+    project.native().commit().config("[build]\ngit = true").commit()
+    assert source(project).warning is None
+    assert "cannot see the git history" in source(inner).warning
+    shallow = Project(tmp_path / "shallow", "shallow")
+    shallow.git("clone", "--quiet", "--depth=1", project.folder.as_uri(), ".")
+    before = source(shallow)
+    assert "shallow" in before.warning
+    shallow.git("fetch", "--quiet", "--unshallow")
+    assert source(shallow).digest != before.digest

@@ -81,7 +81,9 @@ def test_ctrl_c_leaves_nothing_running_and_the_next_run_works(project, gate, bui
 def test_a_timeout_ends_the_build_and_its_container(project, gate, engine):
     text = (project.folder / "wainwright.toml").read_text()
     project.write("wainwright.toml", f"{text}\n[build]\ntimeout = 4")
-    assert "timed out after 4 seconds" in project.run("build", "--builder", "docker", code=1)
+    run = project.run("build", "--builder", "docker", code=1)
+    assert f"{CELL} timed out after 4 seconds" in run
+    assert f"build-{CELL}.log" in run
     assert containers(engine, project) == []
     assert project.wheels == []
 

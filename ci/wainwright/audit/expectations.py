@@ -11,7 +11,7 @@ from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 from wainwright.build.recipe import Recipes
 from wainwright.matrix import Cell, select_cells
 from wainwright.project import find_project
-from wainwright.record import read_record
+from wainwright.record import sound_record
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,14 +33,14 @@ def for_cell(cell: Cell, recipes: Recipes) -> Expectations:
 
 def for_wheel(wheel: Path, folder: Path, external_libraries: Sequence[str]) -> Expectations:
     """From the project in `folder` if the wheel is its own, and otherwise from its record."""
-    record = read_record(wheel)
+    record = sound_record(wheel)
     expected = Expectations(architectures=record.gpu_architectures if record else ())
     try:
         name, version, _, _ = parse_wheel_filename(wheel.name)
     except InvalidWheelFilename:
         return expected
     project = find_project(folder)
-    if project and (project.name == name or not project.declared):
+    if project and project.name == name:
         label = re.match(r"cuda\d+\.\d+", version.local or "")
         for cell in select_cells(project):
             if cell.variant.name == (label[0] if label else "cpu"):

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from wainwright import files
+from wainwright.build.recipe import Variables
 from wainwright.errors import WainwrightError
 from wainwright.installed import Needs, install
 from wainwright.matrix import Cell
@@ -39,9 +40,10 @@ def run_benchmarks(session: Session, cell: Cell, wheel: Path, suite: str) -> Ben
     results = session.project.output / "bench" / f"{cell.name}.json"
     with install(session, cell, wheel, "bench", session.config.bench, needs) as installed:
         installed.copy_in(suite)
+        variables = Variables(literal=session.config.bench.environment, evaluated=())
         flags = ["--benchmark-only", f"--benchmark-json={installed.space.work}/results.json"]
         command = shlex.join(["python", "-m", "pytest", *flags, f"./{suite}"])
-        installed.run([command], f"the benchmarks failed on {cell.name}")
+        installed.run([command], f"the benchmarks failed on {cell.name}", variables)
         written = installed.space.folder / "results.json"
         if not written.is_file() or not written.stat().st_size:
             raise WainwrightError(f"no test in {suite} uses the `benchmark` fixture")

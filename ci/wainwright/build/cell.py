@@ -7,6 +7,7 @@ import threading
 import zipfile
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import IO, Any, TypeVar
 
@@ -27,6 +28,7 @@ from wainwright.build.source import Source
 from wainwright.cache import remove
 from wainwright.errors import WainwrightError
 from wainwright.matrix import Cell
+from wainwright.process import TimedOutError
 from wainwright.sandbox import Workspace, shell_script, work_folder
 from wainwright.session import Session
 from wainwright.toolchain.requirements import pin_of
@@ -140,25 +142,28 @@ class Builder:
         )
 
     def _build(self, plan: Plan, threads: int, rebuild: bool) -> Built:
-        session, compiled = self._session, False
-
-        def fill(entry: Path) -> None:
-            nonlocal compiled
-            compiled = True
-            self._compile(plan, entry, "build", "wheel", threads=threads, compile_cache=not rebuild)
-            content = files.fingerprint(member_hashes(next(entry.glob("*.whl"))))
-            files.write_text(entry / "content", content)
-
+        """Wheels are stored by their content, and a note leads there from the inputs."""
+        session, cache = self._session, self._session.cache
         key = cache_key(session, plan, self._source)
-        refresh = rebuild or not is_repeatable(session, plan)
-        entry = session.cache.entry("wheels", key, fill, refresh=refresh)
+        with cache.lock(f"build-{key}"):
+            known = not rebuild and is_repeatable(session, plan) and cache.recall(key)
+            entry = reused = cache.find("wheels", known) if known else None
+            if not entry:
+                with cache.scratch() as made:
+                    options = {"threads": threads, "compile_cache": not rebuild}
+                    self._compile(plan, made, "build", "wheel", **options)
+                    wheel = next(made.glob("*.whl"))
+                    content = files.fingerprint(wheel.name, member_hashes(wheel))
+                    copy = partial(shutil.copytree, made, dirs_exist_ok=True)
+                    entry = cache.entry("wheels", content, copy)
+                cache.remember(key, entry.name)
         return Built(
             cell=plan.cell,
             wheel=next(entry.glob("*.whl")),
-            content=(entry / "content").read_text(),
+            content=entry.name,
             toolchain=describe_toolchain(session, plan),
             requirements=tuple(map(pin_of, plan.requirements.files)),
-            reused=not compiled,
+            reused=bool(reused),
         )
 
     def _compile(
@@ -191,7 +196,10 @@ class Builder:
         ):
             steps = furnish(session, plan, self._source, space, **options)
             session.reporter.begin(cell, stage, session.log_path(stage, cell))
-            yield space, steps, log
+            try:
+                yield space, steps, log
+            except TimedOutError as error:
+                raise self._failure(f"{cell.name} {error}", space, steps, log, error.tip) from None
 
     def _open(self, plan: Plan, folder: Path) -> Workspace:
         build = self._session.config.build
@@ -203,10 +211,10 @@ class Builder:
     def _source_copy(self) -> Path:
         with self._copying:
             if not self._snapshot.exists():
-                partial = self._snapshot.with_name("partial")
-                remove(partial)
-                self._source.copy_to(partial)
-                partial.rename(self._snapshot)
+                unfinished = self._snapshot.with_name("unfinished")
+                remove(unfinished)
+                self._source.copy_to(unfinished)
+                unfinished.rename(self._snapshot)
         return self._snapshot
 
     def _copy_source(self, space: Workspace) -> None:
@@ -218,11 +226,14 @@ class Builder:
             return
         if missing := _answer(space).get("missing"):
             raise _LateRequirements(missing)
+        shell = f"`wainwright shell {plan.cell.name}` opens a shell in the failed build."
+        raise self._failure(f"{plan.cell.name} did not build", space, steps, log, shell)
+
+    def _failure(
+        self, what: str, space: Workspace, steps: Steps, log: IO[bytes], tip: str | None
+    ) -> WainwrightError:
         (space.folder / "failed").touch()
-        name = plan.cell.name
-        error = diagnose.failure(f"{name} did not build", Path(log.name), "build", steps.project)
-        error.tip = error.tip or f"`wainwright shell {name}` opens a shell in the failed build."
-        raise error
+        return diagnose.failure(what, Path(log.name), "build", steps.project, tip)
 
 
 def _answer(space: Workspace) -> dict[str, Any]:

@@ -76,8 +76,8 @@ def furnish(
         # wainwright strips the wheel itself, so as to keep the symbols.
         "SKBUILD_INSTALL_STRIP": "false",
     }
-    own = dict(plan.cell.variant.environment)
-    space.env |= plan.recipe.variables.literal | own
+    variables = plan.recipe.variables.under(dict(plan.cell.variant.environment))
+    space.env |= variables.literal
 
     def fill(command: str) -> str:
         return expand(command, project=project, package=package)
@@ -105,7 +105,7 @@ def furnish(
     return Steps(
         project=project,
         package=package,
-        exports=tuple(pair for pair in plan.recipe.variables.evaluated if pair[0] not in own),
+        exports=variables.evaluated,
         before_all=tuple(filter(None, [install, fill(plan.recipe.before_all)])),
         before_build=tuple(filter(None, [fill(plan.recipe.before_build), ask])),
         config_settings=tuple(f"{key}={value}" for key, value in settings),

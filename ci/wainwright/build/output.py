@@ -5,7 +5,7 @@ import shutil
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
-from packaging.utils import parse_wheel_filename
+from packaging.utils import canonicalize_name, parse_wheel_filename
 from packaging.version import Version
 
 from wainwright import files
@@ -19,7 +19,8 @@ from wainwright.build.plan import own_digest
 from wainwright.build.source import Source
 from wainwright.errors import WainwrightError
 from wainwright.matrix import Cell, Variant
-from wainwright.record import WheelRecord, read_record, record_path, write_record
+from wainwright.project import Project
+from wainwright.record import WheelRecord, record_path, sound_record, write_record
 from wainwright.session import Session
 from wainwright.wheelfile import open_wheel
 
@@ -35,20 +36,20 @@ def deliver(
     """`version` replaces the backend's. A wheel that fails its audit is not written."""
     variant = built.cell.variant
     expected = for_cell(built.cell, session.recipes)
-    final = with_label(version or parse_wheel_filename(built.wheel.name)[1], variant.name)
 
     def fill(entry: Path) -> None:
-        labelled = relabel(built.wheel, entry, final, added_requirements(variant, built.wheel))
+        labelled = label(built, entry, version)
         if problems := audit(labelled, expected):
             raise WainwrightError(
                 "\n  ".join([f"{labelled.name} failed its audit:", *problems]),
                 tip=_audit_tip(variant, problems) or f"The wheel as built is {built.wheel}",
             )
 
-    key = files.fingerprint(built.wheel.name, built.content, final, variant, expected, own_digest())
+    key = files.fingerprint(built.content, version, variant, expected, own_digest("audit"))
     labelled = next(session.cache.entry("labelled", key, fill).glob("*.whl"))
     wheel, sha256 = folder / labelled.name, files.sha256(labelled)
-    earlier = read_record(wheel)
+    earlier = sound_record(wheel)
+    same = earlier if earlier and earlier.sha256 == sha256 else None
     write_record(
         wheel,
         WheelRecord(
@@ -56,14 +57,15 @@ def deliver(
             sha256=sha256,
             commit=source.commit.sha if source.commit else None,
             dirty=not source.commit or source.commit.dirty,
+            source=source.digest,
             platform=built.cell.platform,
             variant=variant.name,
-            cells=tuple(cell.name for cell in cells),
+            cells=tuple(dict.fromkeys([*(same.cells if same else ()), *(c.name for c in cells)])),
             builder=session.sandbox.name,
             toolchain=built.toolchain,
             build_requirements=built.requirements,
             gpu_architectures=variant.architectures,
-            tests=earlier.tests if earlier and earlier.sha256 == sha256 else {},
+            tests=same.tests if same else {},
         ),
     )
     _copy(labelled, wheel)
@@ -72,22 +74,43 @@ def deliver(
     return wheel
 
 
-def find_wheels(folder: Path, cells: Sequence[Cell]) -> dict[Cell, Path]:
-    """The wheel that was last delivered for each cell that has one."""
-    found: dict[Cell, Path] = {}
+def find_wheels(project: Project, folder: Path, cells: Sequence[Cell]) -> dict[Cell, Path]:
+    """The project's wheel that was last delivered for each cell that has one."""
+    found: dict[Cell, tuple[Path, WheelRecord]] = {}
     for wheel in sorted(folder.glob("*.whl"), key=lambda path: path.stat().st_mtime_ns):
-        if record := read_record(wheel):
-            found |= {cell: wheel for cell in cells if cell.name in record.cells}
-    return {cell: found[cell] for cell in cells if cell in found}
+        record = sound_record(wheel)
+        if record and (not project.declared or _project_of(wheel) == project.name):
+            found |= {cell: (wheel, record) for cell in cells if cell.name in record.cells}
+    for wheel, sha256 in {(wheel, record.sha256) for wheel, record in found.values()}:
+        if files.sha256(wheel) != sha256:
+            raise WainwrightError(
+                f"{wheel} has changed since it was built", tip="Run `wainwright build` again."
+            )
+    return {cell: found[cell][0] for cell in cells if cell in found}
 
 
 def remove_superseded(folder: Path, current: Collection[Path]) -> None:
     """Removes the older wheels of the cells that `current` serves."""
-    served = {cell for wheel in current if (new := read_record(wheel)) for cell in new.cells}
+
+    def served(wheel: Path) -> set[tuple[str, str]]:
+        record = sound_record(wheel)
+        return {(_project_of(wheel), cell) for cell in (record.cells if record else ())}
+
+    replaced = {cell for wheel in current for cell in served(wheel)}
     for wheel in set(folder.glob("*.whl")) - set(current):
-        if (record := read_record(wheel)) and served.issuperset(record.cells):
+        if (cells := served(wheel)) and cells <= replaced:
             for path in (wheel, _symbols_path(wheel), record_path(wheel)):
                 path.unlink(missing_ok=True)
+
+
+def label(built: Built, folder: Path, version: Version | None) -> Path:
+    variant = built.cell.variant
+    final = with_label(version or parse_wheel_filename(built.wheel.name)[1], variant.name)
+    return relabel(built.wheel, folder, final, added_requirements(variant, built.wheel))
+
+
+def _project_of(wheel: Path) -> str:
+    return canonicalize_name(wheel.name.partition("-")[0])
 
 
 def _symbols_path(wheel: Path) -> Path:

@@ -95,11 +95,11 @@ def describe_toolchain(session: Session, plan: Plan) -> dict[str, str]:
 
 
 @functools.cache
-def own_digest() -> str:
+def own_digest(*more: str) -> str:
     """A change to the way that wainwright builds is a change to the wheel."""
     package = Path(__file__).parents[1]
     paths = [package / "session.py", *resource("docker").glob("*.Dockerfile")]
-    for folder in ("audit", "build", "sandbox", "toolchain"):
+    for folder in ("build", "sandbox", "toolchain", *more):
         paths += (package / folder).rglob("*.py")
     frontend = importlib.metadata.version("cibuildwheel")
     return files.fingerprint(frontend, sorted(map(files.sha256, paths)))

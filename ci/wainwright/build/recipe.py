@@ -5,9 +5,11 @@ This is the only module that imports cibuildwheel, which promises no Python inte
 
 import contextlib
 import os
+import re
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 from cibuildwheel.environment import EnvironmentAssignmentRaw, ParsedEnvironment
 from cibuildwheel.errors import FatalError, NonPlatformWheelError
@@ -19,6 +21,7 @@ from wainwright.matrix import Cell
 from wainwright.project import Project
 
 PURE_WHEEL_EXIT_CODE = NonPlatformWheelError().return_code
+_MAX_NESTING = 8
 _DEFAULT_IMAGE = "manylinux_2_28"
 
 
@@ -27,6 +30,11 @@ class Variables:
     literal: dict[str, str]
     evaluated: tuple[tuple[str, str], ...]
     """Names with values in shell syntax, such as `"$PATH:/opt/bin"`."""
+
+    def under(self, own: Mapping[str, str]) -> "Variables":
+        """With wainwright's own `environment` table winning over cibuildwheel's."""
+        evaluated = tuple(pair for pair in self.evaluated if pair[0] not in own)
+        return Variables(literal={**self.literal, **own}, evaluated=evaluated)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -64,6 +72,7 @@ class Recipes:
         arguments = replace(CommandLineArguments.defaults(), package_dir=project.package)
         # The options keep the current identifier as state while they are read.
         self._lock = threading.Lock()
+        self._root = project.root
         self._image = project.config.build.image
         env = dict(os.environ)
         if self._image:
@@ -77,7 +86,7 @@ class Recipes:
         try:
             with self._lock:
                 yield
-        except (FatalError, ValueError) as error:
+        except (FatalError, ValueError, LookupError) as error:
             raise UsageError(f"in the package's cibuildwheel settings: {error}") from None
 
     def selects(self, cell: Cell) -> bool:
@@ -120,10 +129,32 @@ class Recipes:
             ),
             before=options.before_test or "",
             command=options.test_command or None,
-            requires=tuple(options.test_requires),
+            requires=tuple(_requirements(options.test_requires, self._root)),
             extras=tuple(filter(None, options.test_extras.strip("[]").split(","))),
             sources=tuple(options.test_sources),
         )
+
+
+def _requirements(words: Sequence[str], folder: Path, depth: int = 0) -> Iterator[str]:
+    """cibuildwheel hands `test-requires` to pip, so it may name a requirements file."""
+    remaining = iter(words)
+    for word in remaining:
+        if named := re.fullmatch(r"(?:-r|--requirement)[= ]?\s*(.*)", word):
+            path = folder / (named[1] or next(remaining, ""))
+            if not path.is_file() or depth > _MAX_NESTING:
+                raise UsageError(
+                    f"`test-requires` names {path}, which is missing or includes itself"
+                )
+            lines = path.read_text(encoding="utf-8-sig", errors="replace").splitlines()
+            entries = (re.sub(r"(^|\s)#.*", "", line).strip() for line in lines)
+            yield from _requirements(list(filter(None, entries)), path.parent, depth + 1)
+        elif word.startswith("-"):
+            raise UsageError(
+                f"cibuildwheel's `test-requires` has the pip option {word!r}",
+                tip="wainwright pins requirements itself, so it takes only those, and -r FILE.",
+            )
+        else:
+            yield word
 
 
 def _variables(environment: ParsedEnvironment) -> Variables:

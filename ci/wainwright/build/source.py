@@ -6,8 +6,8 @@ A build runs on a copy of exactly the files that were hashed, so nothing else ca
 import os
 import shutil
 import subprocess
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from pathlib import Path, PurePosixPath
 
@@ -19,6 +19,9 @@ FIXED_TIME = 946684800
 """2000-01-01, for timestamps that must not change from one commit or machine to the next."""
 
 _OUTPUT = ("wheels", "logs", "site", "bench", "docs", "dev-versions.json")
+_DELIVERED = (".whl", ".whl.json", ".whl.symbols.zip", ".tar.gz")
+# A copy's files all have one time. These get a later one, so that their output is made again.
+_GENERATOR_INPUTS = (".pyx", ".pxd", ".pxi", ".i", ".proto")
 _OLD_BUILDS = ("lib", "lib.*", "temp.*", "bdist.*")
 _NEVER_SOURCE = {".git", ".hg", ".svn", "__pycache__", ".nox", ".tox", ".mypy_cache"}
 _NEVER_SOURCE |= {".pytest_cache", ".ruff_cache", ".hypothesis"}
@@ -30,7 +33,12 @@ class Commit:
     sha: str
     time: int
     tags: tuple[str, ...]
-    dirty: bool
+    changes: tuple[str, ...]
+    """The files that differ from it, from the top of the repository."""
+
+    @property
+    def dirty(self) -> bool:
+        return bool(self.changes)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,9 +46,10 @@ class Source:
     root: Path
     entries: dict[str, str]
     """For each path: `link:` and its target, or its mode, a colon and its hash."""
-    commit: Commit | None
-    history: str | None
+    commit: Commit | None = None
+    history: str | None = None
     """What identifies the git history, if the build is to see it."""
+    warning: str | None = None
 
     @property
     def digest(self) -> str:
@@ -73,7 +82,8 @@ class Source:
             if files.sha256(target) != value:
                 raise WainwrightError(f"{name} changed while it was being read", tip="Run again.")
             target.chmod(int(kind, 8))
-            os.utime(target, (self.epoch, self.epoch))
+            time = self.epoch + 2 * (target.suffix in _GENERATOR_INPUTS)
+            os.utime(target, (time, time))
 
     def _copy_history(self, folder: Path) -> None:
         """A clone has no hooks and no credentials, which a copy of `.git` would."""
@@ -81,30 +91,19 @@ class Source:
         _git(folder, "remote", "remove", "origin")
         staged = _git(self.root, "ls-files", "--stage", "-z")
         _git(folder, "update-index", "-z", "--index-info", given=staged)
-        # What `sources` leaves out must not make the tree look changed.
-        tracked = _split(_git(self.root, "ls-files", "-z"))
-        hidden = [n for n in tracked if n not in self.entries and (self.root / n).exists()]
+        # The copy lacks what `sources` leaves out, and settings such as autocrlf and sparse
+        # checkout. So it is told which files are unchanged, and does not judge for itself.
+        changes = set(self.commit.changes if self.commit else ())
+        hidden = [name for name in _split(_git(self.root, "ls-files", "-z")) if name not in changes]
         _git(folder, "update-index", "-z", "--skip-worktree", "--stdin", given=_join(hidden))
 
 
-def read_source(project: Project, outputs: Sequence[Path] = ()) -> Source:
-    """`outputs` are folders that this run writes to, which are never source."""
+def read_source(project: Project, site: Path | None = None) -> Source:
+    """`site` is a folder that this run publishes to."""
     root = project.root
     in_git = _git_sees(project.package)
-
-    def is_output(path: Path) -> bool:
-        for folder, patterns in (
-            (project.output, _OUTPUT),
-            (project.package / "build", _OLD_BUILDS),
-        ):
-            top = path.relative_to(folder).parts[:1] if path.is_relative_to(folder) else ()
-            if any(fnmatchcase(name, pattern) for name in top for pattern in patterns):
-                return True
-        wheel, found, _ = path.name.partition(".whl")
-        if found and path.with_name(f"{wheel}.whl.json").exists():
-            return True
-        return any(path.is_relative_to(o) for o in outputs if not root.is_relative_to(o))
-
+    tracked = {root / name for name in _split(_git(root, "ls-files", "-z"))} if in_git else set()
+    is_output = _output_filter(project, site, tracked)
     sources = [root / source for source in project.config.sources]
     paths = {
         path
@@ -113,24 +112,57 @@ def read_source(project: Project, outputs: Sequence[Path] = ()) -> Source:
         if not is_output(path) and os.path.lexists(path)
     }
     entries = {str(path.relative_to(root)): _entry(path, sources) for path in sorted(paths)}
-    commit = history = None
-    if in_git and _succeeds(root, "rev-parse", "--verify", "HEAD"):
-        top = Path(_git(root, "rev-parse", "--show-toplevel").rstrip("\n"))
-        sha, time = _git(root, "log", "-1", "--no-show-signature", "--format=%H %ct").split()
-        status = _split(_git(top, "status", "--porcelain", "-z", "--no-renames", "-uall"))
-        commit = Commit(
-            sha=sha,
-            time=int(time),
-            tags=tuple(_git(root, "tag", "--points-at", "HEAD").split()),
-            dirty=any(not (s.startswith("??") and is_output(top / s[3:])) for s in status),
+    if not in_git or not _succeeds(root, "rev-parse", "--verify", "HEAD"):
+        return Source(root=root, entries=entries)
+
+    top = Path(_git(root, "rev-parse", "--show-toplevel").rstrip("\n"))
+    sha, time = _git(root, "log", "-1", "--no-show-signature", "--format=%H %ct").split()
+    status = _split(_git(top, "status", "--porcelain", "-z", "--no-renames", "-uall"))
+    commit = Commit(
+        sha=sha,
+        time=int(time),
+        tags=tuple(_git(root, "tag", "--points-at", "HEAD").split()),
+        changes=tuple(line[3:] for line in status if not is_output(top / line[3:])),
+    )
+    source = Source(root=root, entries=entries, commit=commit)
+    if not project.needs_git:
+        return source
+    if top != root:
+        warning = (
+            f"The build cannot see the git history, so a version from git would be wrong. Run"
+            f" wainwright in {top} with `package` set, or silence this with `git = false`."
         )
-        if project.needs_git and top == root:
-            history = files.fingerprint(
-                _git(root, "rev-parse", "HEAD", "--symbolic-full-name", "HEAD"),
-                _git(root, "for-each-ref", "refs/tags"),
-                _git(root, "ls-files", "--stage"),
-            )
-    return Source(root=root, entries=entries, commit=commit, history=history)
+        return replace(source, warning=warning)
+    history = files.fingerprint(
+        _git(root, "rev-parse", "HEAD", "--symbolic-full-name", "HEAD"),
+        _git(root, "rev-list", "--count", "HEAD"),
+        _git(root, "for-each-ref", "refs/tags"),
+        _git(root, "ls-files", "--stage"),
+        commit.changes,
+    )
+    shallow = _git(root, "rev-parse", "--is-shallow-repository").strip() == "true"
+    warning = "This clone is shallow, so a version from git may be wrong. `git fetch --unshallow`."
+    return replace(source, history=history, warning=warning if shallow else None)
+
+
+def _output_filter(
+    project: Project, site: Path | None, tracked: set[Path]
+) -> Callable[[Path], bool]:
+    """Tells what wainwright or an earlier build wrote. What git tracks is always source."""
+    known = ((project.output, _OUTPUT), (project.package / "build", _OLD_BUILDS))
+
+    def is_output(path: Path) -> bool:
+        if path in tracked:
+            return False
+        for folder, patterns in known:
+            top = path.relative_to(folder).parts[:1] if path.is_relative_to(folder) else ()
+            if any(fnmatchcase(name, pattern) for name in top for pattern in patterns):
+                return True
+        if path.name.endswith(_DELIVERED) and any(path.parent.glob("*.whl.json")):
+            return True
+        return bool(site and path.is_relative_to(site) and not project.root.is_relative_to(site))
+
+    return is_output
 
 
 def tree_digest(folder: Path) -> str:
@@ -173,6 +205,11 @@ def _git_files(top: Path) -> Iterator[Path]:
             yield path
         elif (path / ".git").exists():
             yield from _git_files(path)
+        elif not any(path.iterdir()):
+            raise UsageError(
+                f"the submodule {path} is empty, so the wheel would lack its files",
+                tip="Run `git submodule update --init --recursive`, or leave it out of `sources`.",
+            )
 
 
 def _git_sees(folder: Path) -> bool:

@@ -2,7 +2,7 @@
 
 import re
 import time
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from typing import Literal
 
@@ -39,14 +39,19 @@ def dev_number(
     contents: Contents,
     issued: Mapping[int, Contents],
     published: Collection[int],
+    clashes: Callable[[int], bool],
 ) -> int:
-    """The commit's time in UTC, then three digits: 000 for the commit itself, or a counter."""
+    """The commit's time in UTC, then three digits: 000 for the commit itself, or a counter.
+
+    `clashes` says whether the site holds other bytes under a number that it has published.
+    """
     stamp = int(time.strftime("%Y%m%d%H%M%S", time.gmtime(commit.time))) if commit else 0
     first = stamp * _PER_COMMIT
 
     def agrees(number: int) -> bool:
         known = issued.get(number, {})
-        return all(known.get(key, digest) == digest for key, digest in contents.items())
+        same = all(known.get(key, digest) == digest for key, digest in contents.items())
+        return same and not (number in published and clashes(number))
 
     if commit and not commit.dirty and agrees(first):
         return first
@@ -66,6 +71,7 @@ def issue_dev_version(
     commit: Commit | None,
     contents: Contents,
     published: Collection[Version],
+    clashes: Callable[[Version], bool],
 ) -> Version:
     """The caller holds a lock on the ledger."""
     base = _without_dev(built)
@@ -80,7 +86,9 @@ def issue_dev_version(
         ) from None
     issued = ledger.issued.setdefault(f"{name} {base}", {})
     on_site = {v.dev for v in published if v.dev is not None and _without_dev(v) == base}
-    number = dev_number(commit, contents, issued, on_site)
+    number = dev_number(
+        commit, contents, issued, on_site, lambda n: clashes(Version(f"{base}.dev{n}"))
+    )
     issued[number] = {**issued.get(number, {}), **contents}
     files.write_text(ledger_path, ledger.model_dump_json(indent=1))
     return Version(f"{base}.dev{number}")

@@ -47,7 +47,7 @@ def current_project() -> "Project":
 
 
 def wheel_folder(project: "Project", out: Path | None) -> Path:
-    return out.resolve() if out else project.output / "wheels"
+    return out.resolve() if out else project.wheels
 
 
 @contextlib.contextmanager
@@ -57,7 +57,7 @@ def open_pipeline(
     builder: Literal["docker", "host"] | None,
     *,
     jobs: int | None = None,
-    outputs: Sequence[Path] = (),
+    site: Path | None = None,
     skip_missing_cuda: bool = False,
     relock: "Relock | None" = None,
     live: bool = True,
@@ -74,6 +74,8 @@ def open_pipeline(
         session = Session(project, cache, board, builder, relock)
         if skip_missing_cuda:
             cells = [cell for cell in cells if session.can_build(cell)] or cells
-        source = read_source(project, outputs)
+        source = read_source(project, site)
+        if source.warning:
+            board.note(source.warning)
         with board.showing(cells) if live else contextlib.nullcontext():
             yield Pipeline(session, source, cells, jobs), Builder(session, source, scratch)

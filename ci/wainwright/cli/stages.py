@@ -50,9 +50,10 @@ def build(
     project = current_project()
     folder = wheel_folder(project, out_dir)
     cells = select_cells(project, python or (), variant or ())
-    with open_pipeline(
-        project, cells, builder, jobs=jobs, outputs=[folder], skip_missing_cuda=not variant
-    ) as (pipeline, cell_builder):
+    with open_pipeline(project, cells, builder, jobs=jobs, skip_missing_cuda=not variant) as (
+        pipeline,
+        cell_builder,
+    ):
         pipeline.build(cell_builder, rebuild=rebuild)
         if check_reproducible:
             pipeline.check_reproducible(cell_builder)
@@ -100,7 +101,7 @@ def _built_wheels(
     from wainwright.matrix import select_cells
 
     cells = select_cells(project, python or (), variant or ())
-    wheels = find_wheels(folder, cells)
+    wheels = find_wheels(project, folder, cells)
     missing = [cell for cell in cells if cell not in wheels]
     absent = [
         cell.name
@@ -133,7 +134,7 @@ def run_tests(
     project = current_project()
     folder = wheel_folder(project, out_dir)
     wheels = _built_wheels(project, folder, python, variant)
-    with open_pipeline(project, list(wheels), builder, jobs=jobs, outputs=[folder]) as (
+    with open_pipeline(project, list(wheels), builder, jobs=jobs) as (
         pipeline,
         _,
     ):
@@ -158,7 +159,7 @@ def bench_run(
         raise UsageError("there is no suite to run", tip="Set `suite` under [bench].")
     folder = wheel_folder(project, out_dir)
     wheels = _built_wheels(project, folder, python, variant)
-    with open_pipeline(project, list(wheels), builder, outputs=[folder]) as (pipeline, _):
+    with open_pipeline(project, list(wheels), builder) as (pipeline, _):
         pipeline.adopt(wheels)
         measured = pipeline.benchmark(project.config.bench.suite)
     if measured:
@@ -195,10 +196,10 @@ def release(
         cells = for_running_python(cells)
         if cells[0].python != running_python():
             note(f"Python {running_python()} is not in the matrix, so {cells[0].python} is used.")
-    outputs = [Path(site).resolve()] if is_folder(site) else []
+    local = Path(site).resolve() if is_folder(site) else None
     measured = released = sdist = None
     with open_pipeline(
-        project, cells, builder, jobs=jobs, outputs=outputs, skip_missing_cuda=not variant
+        project, cells, builder, jobs=jobs, site=local, skip_missing_cuda=not variant
     ) as (pipeline, cell_builder):
         pipeline.build(cell_builder)
         if pipeline.alive:

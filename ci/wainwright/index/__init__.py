@@ -4,7 +4,7 @@
 only through `storage`. What a page says is a pure function of the manifest.
 """
 
-from wainwright.index.changes import Published, publish, published_versions
+from wainwright.index.changes import Published, publish, published_files, published_versions
 from wainwright.index.commands import install_command
 from wainwright.index.install import check_install
 from wainwright.index.server import served
@@ -14,6 +14,7 @@ __all__ = [
     "check_install",
     "install_command",
     "publish",
+    "published_files",
     "published_versions",
     "served",
 ]

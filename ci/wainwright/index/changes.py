@@ -80,13 +80,17 @@ def publish(
     return _transact(to, f"Publish {', '.join(releases[:5]) or 'the pages'}", change)
 
 
-def published_versions(to: str, project: str) -> frozenset[Version]:
-    """Every version that either channel has held, labels and pruned versions included."""
+def published_files(to: str, project: str) -> tuple[File, ...]:
+    """Every file that either channel has held, pruned ones included."""
     name = canonicalize_name(project)
     with open_storage(to) as storage:
         data = read(storage, layout.MANIFEST)
     files = parse_manifest(data).files if data is not None else ()
-    return frozenset(parse_version(file.version) for file in files if file.project == name)
+    return tuple(file for file in files if file.project == name)
+
+
+def published_versions(to: str, project: str) -> frozenset[Version]:
+    return frozenset(parse_version(file.version) for file in published_files(to, project))
 
 
 def require_site(to: str) -> None:

@@ -17,17 +17,28 @@ from wainwright.index import layout
 from wainwright.index.commands import install_command
 from wainwright.index.text import without_credentials
 
-# Aims our own pip at the new environment, which saves the seconds of installing one there.
+# Aims an existing pip at the new environment, which saves the seconds of installing one there.
 _PIP = (
-    f"pip() {{ n=$((n + 1)); {shlex.quote(sys.executable)} -m pip --python venv --no-input "
-    '"$@" --no-compile --report "report-$n.json"; }'
+    "pip() {{ n=$((n + 1)); {python} -m pip --python venv --no-input "
+    '"$@" --no-compile --report "report-$n.json"; }}'
 )
 
 
 def check_install(
-    url: str, *, project: str, version: str, variant: str, channel: str, python: Path, log: Path
+    url: str,
+    *,
+    project: str,
+    version: str,
+    variant: str,
+    channel: str,
+    python: Path,
+    log: Path,
+    own_pip: bool = False,
 ) -> None:
-    """Installs with pip into a new environment of `python`. `version` includes its label."""
+    """Installs with pip into a new environment of `python`. `version` includes its label.
+
+    `own_pip` takes that Python's pip, for one that is too old to run wainwright's.
+    """
     command = install_command(
         url, project=project, version=version, variant=variant, channel=channel
     )
@@ -36,7 +47,8 @@ def check_install(
         folder = Path(scratch)
         create = shlex.join([str(python.absolute()), "-m", "venv", "--without-pip", "venv"])
         environment = {k: v for k, v in os.environ.items() if k not in ("PYTHONPATH", "PYTHONHOME")}
-        script = f"{_PIP}; {create} && {command}"
+        pip = _PIP.format(python=shlex.quote(str(python.absolute()) if own_pip else sys.executable))
+        script = f"{pip}; {create} && {command}"
         with log.open("wb", buffering=0) as output:
             output.write(f"$ {without_credentials(command)}\n".encode())
             status = process.run(["sh", "-c", script], output=output, cwd=folder, env=environment)

@@ -4,6 +4,7 @@ import contextlib
 import csv
 import io
 import os
+import shutil
 import socket
 import subprocess
 import sys
@@ -59,6 +60,11 @@ class DockerSandbox:
                 "this user may not use the Docker engine" if denied else "no Docker engine answers",
                 tip="Start Docker, or set DOCKER_HOST, or pass --builder host.",
             ) from None
+        if not shutil.which("docker"):
+            raise EngineError(
+                "there is a Docker engine but no docker command, which cibuildwheel needs",
+                tip="Install Docker's command line, or pass --builder host.",
+            )
         self.client.api.timeout = 600
         self.version = str(info["ServerVersion"])
         # A rootless engine maps the container's root to the calling user.

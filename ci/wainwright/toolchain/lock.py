@@ -8,8 +8,8 @@ import tomli_w
 from pydantic import BaseModel, ConfigDict, StringConstraints, ValidationError
 
 from wainwright import files
-from wainwright.config import read_toml
 from wainwright.errors import UsageError
+from wainwright.toml import read_toml
 
 MAX_BYTES = 16 * 1024 * 1024
 _HEADER = "# Written by `wainwright lock`. Commit it, and do not edit it.\n\n"

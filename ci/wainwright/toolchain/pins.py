@@ -2,7 +2,6 @@
 
 import threading
 from collections.abc import Callable, Iterable
-from pathlib import Path
 from typing import Literal
 
 from wainwright import files
@@ -32,7 +31,10 @@ class Pins:
         *,
         on_stale: Callable[[], None],
         relock: Relock | None = None,
+        scope: str = "",
     ) -> None:
+        """What a backend asks for late is remembered only for runs with the same `scope`."""
+        self._scope = scope
         self._cache = cache
         self._lock = lock
         shipped = shipped_lock()
@@ -67,16 +69,15 @@ class Pins:
         for lock in self._known:
             if pinned := lock.find(request):
                 return pinned
-        if self._reuse_resolved and (folder := self._cache.find("pins", _key(request))):
-            return Pinned.model_validate_json((folder / "pinned.json").read_bytes())
+        for scope in (self._scope, "") if self._reuse_resolved else ():
+            if text := self._cache.recall(_key(request, scope)):
+                return Pinned.model_validate_json(text)
         return None
 
     def _remember(self, pinned: Pinned) -> None:
-        def write(folder: Path) -> None:
-            files.write_text(folder / "pinned.json", pinned.model_dump_json())
-
-        write(self._cache.entry("pins", _key(pinned.request), write))
+        key = _key(pinned.request, self._scope if pinned.late else "")
+        self._cache.remember(key, pinned.model_dump_json())
 
 
-def _key(request: Request) -> str:
-    return files.fingerprint(request.model_dump())
+def _key(request: Request, scope: str) -> str:
+    return files.fingerprint(request.model_dump(), scope)
