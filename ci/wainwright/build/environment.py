@@ -260,4 +260,5 @@ def _repair_command(command: str, plan: Plan) -> str:
     flags = [f"--exclude={pattern}" for pattern in excluded]
     if plan.toolchain == "locked":
         flags.append("--only-plat")  # An older tag would promise a glibc that no test ran on.
+        flags.append("--zip-compression-level=1")  # Labelling packs the wheel again.
     return _AUDITWHEEL_REPAIR.sub(rf"auditwheel\1 repair {shlex.join(flags)}", command)

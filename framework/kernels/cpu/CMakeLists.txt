@@ -1,11 +1,12 @@
-find_package(Threads REQUIRED)
+# Nothing here uses a trial compile: those cannot be cached, and each wheel would pay for them.
 
 add_library(ferrule_cpu STATIC
   allocator.cpp conv.cpp isa.cpp loss.cpp matmul.cpp pointwise.cpp pool.cpp product.cpp
   threads.cpp)
 target_include_directories(ferrule_cpu PUBLIC .)
 target_compile_options(ferrule_cpu PRIVATE -Wall -Wextra)
-target_link_libraries(ferrule_cpu PUBLIC Threads::Threads)
+target_compile_options(ferrule_cpu PUBLIC -pthread)
+target_link_options(ferrule_cpu PUBLIC -pthread)
 
 # Compiles simd/routines.cpp once more, with the flags that follow the name.
 function(add_instruction_set name)
@@ -16,14 +17,13 @@ function(add_instruction_set name)
   target_sources(ferrule_cpu PRIVATE $<TARGET_OBJECTS:simd_${name}>)
 endfunction()
 
-include(CheckCXXSymbolExists)
-check_cxx_symbol_exists(__x86_64__ "" FERRULE_X86_64)
-check_cxx_symbol_exists(__aarch64__ "" FERRULE_AARCH64)
-if(FERRULE_X86_64)
+execute_process(COMMAND "${CMAKE_CXX_COMPILER}" -dumpmachine OUTPUT_VARIABLE target
+  COMMAND_ERROR_IS_FATAL ANY)
+if(target MATCHES "^x86_64")
   add_instruction_set(avx512 -mavx512f -mfma)
   add_instruction_set(avx2 -mavx2 -mfma)
 endif()
-if(FERRULE_AARCH64)
+if(target MATCHES "^(aarch64|arm64)")
   add_instruction_set(neon)  # Every AArch64 processor has it, so it is the baseline there.
 else()
   add_instruction_set(baseline)
