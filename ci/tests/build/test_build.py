@@ -1,8 +1,11 @@
 """`wainwright build` on tiny real projects, with the real toolchain."""
 
+import functools
+import http.server
 import io
 import shutil
 import sys
+import threading
 import zipfile
 
 import pytest
@@ -212,6 +215,30 @@ def test_container_options_apply_and_a_mount_is_an_input(project, engine, tmp_pa
     (data / "value.h").write_text("#define VALUE 6")
     project.run("build", "--builder", "docker")
     assert project.evaluate() == "6"
+
+
+@pytest.mark.slow
+def test_a_build_that_is_given_a_network_can_use_it_and_is_never_reused(project, engine, tmp_path):
+    (site := tmp_path / "site").mkdir()
+    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=site)
+    with http.server.HTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        url = f"http://127.0.0.1:{server.server_port}/value.h"
+        project.native('[tool.cibuildwheel]\nbefore-all = "python fetch.py"')
+        project.write("fetch.py", f"import urllib.request as r; r.urlretrieve('{url}', 'value.h')")
+        project.config('[build.container]\nnetwork = "host"')
+        for value in "78":
+            (site / "value.h").write_text(f"#define VALUE {value}")
+            project.run("build", "--builder", "docker")
+            assert project.evaluate() == value
+        server.shutdown()
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(bool(shutil.which("nvidia-smi")), reason="this machine may have a GPU")
+def test_asking_for_gpus_that_the_engine_lacks_fails_with_its_reason(project, engine):
+    project.native().config('[test.container]\ngpus = "all"').run("build", "--builder", "docker")
+    assert "[[gpu]]" in project.run("test", "--builder", "docker", code=1)
 
 
 def test_with_no_engine_the_host_builds_unless_docker_was_asked_for(project, toolchain, tmp_path):
