@@ -69,6 +69,7 @@ def test_a_failing_test_is_shown_and_nothing_is_published(project, toolchain):
     project.write("tests/test_it.py", "import native\ndef test_it(): assert native.value() == 9")
     run = project.run("release", code=1)
     assert "FAILED tests/test_it.py::test_it - assert 1 == 9" in run
+    assert "where 1 = <built-in function value>()" in run
     assert "nothing was published" in run
     assert not (project.folder / "build/site").exists()
     assert project.record()["tests"][CELL]["result"] == "failed"

@@ -8,6 +8,7 @@ from wainwright.errors import WainwrightError
 _TAIL_BYTES = 4 * 1024 * 1024
 _LINES = 14
 _WIDTH = 240
+_PYTEST_SUMMARY = "short test summary info"
 _ESCAPES = re.compile(r"\x1b\[[0-9;]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f]")
 # In order of trust: a compiler's own error says more than its caller's.
 _CAUSES = [
@@ -17,7 +18,7 @@ _CAUSES = [
         r"undefined reference to|ld(\.bfd)?: cannot find|^(nvcc|ptxas) (fatal|error)",
         r"^CMake Error|meson\.build:\d+:\d+: ERROR|^\S+: fatal error: ",
         r"command not found|: \d+: .* not found$",
-        r"^=* ?short test summary info",
+        rf"^=* ?{_PYTEST_SUMMARY}",
         r"^ERROR: |^(auditwheel: )?error: |^[\w.]+Error: ",
     )
 ]
@@ -84,6 +85,9 @@ def failure(
         n for n, line in enumerate(shown) if n and re.match(r"\[\d+/\d+\]|ninja: |Trace", line)
     )
     shown = shown[: next(after, None)]
+    if shown and _PYTEST_SUMMARY in shown[0]:
+        # pytest cuts the reason out of its summary to fit the line.
+        shown[:1] = [line for line in lines if line.startswith("E  ")][:5]
     known = next((text for pattern, text in _TIPS if any(map(pattern.search, lines))), None)
     return CommandFailedError(
         "\n".join([f"{what}:", *(f"  {line}" for line in shown), f"Full log: {log}"]),

@@ -75,5 +75,7 @@ def test_a_cuda_wheel_computes_on_the_gpu_or_says_what_is_missing():
         x = ferrule.tensor([[1.0, -2.0], [3.0, 4.0]], device="cuda")
         assert (x @ x).relu().tolist() == [[0, 0], [15, 10]]
     else:
-        with pytest.raises(RuntimeError, match=r"CUDA is not available: .*driver"):
+        # CuPy has no wheel for this one cell, so it is required under a marker.
+        missing = "CuPy" if (VARIANT, sys.version_info[:2]) == ("cuda13.0", (3, 15)) else "driver"
+        with pytest.raises(RuntimeError, match=rf"CUDA is not available: .*{missing}"):
             ferrule.ones(1).to("cuda")
