@@ -6,6 +6,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Self
 
+from packaging.utils import canonicalize_name
+
 
 def nearest(word: str, choices: Iterable[str]) -> str:
     """The sentence that follows "unknown ...": the closest choice, or else all of them."""
@@ -47,6 +49,11 @@ class Python:
 DEFAULT_PYTHONS = tuple(sorted([*(Python(minor) for minor in range(9, 16)), Python(14, True)]))
 """Those in the lock that ships with wainwright."""
 PYTHONS = (*DEFAULT_PYTHONS, Python(15, True))
+
+
+def project_of(file_name: str) -> str:
+    """The normalised project name that starts the name of a wheel, or of its record."""
+    return canonicalize_name(file_name.partition("-")[0])
 
 
 def parse_variant(text: str) -> str:

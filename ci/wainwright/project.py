@@ -12,6 +12,7 @@ from packaging.utils import canonicalize_name
 from wainwright import files
 from wainwright.config import FILE_NAME, Config, load_config
 from wainwright.errors import UsageError
+from wainwright.names import project_of
 from wainwright.pyproject import read_pyproject
 
 _BUILD_FILES = ("pyproject.toml", "setup.py", "setup.cfg", "meson.build", "Cargo.toml")
@@ -53,9 +54,7 @@ class Project:
         if declared := self.declared.get("name"):
             return canonicalize_name(declared)
         records = sorted(self.wheels.glob("*.whl.json"), key=lambda path: path.stat().st_mtime)
-        return canonicalize_name(
-            records[-1].name.partition("-")[0] if records else self.package.name
-        )
+        return project_of(records[-1].name) if records else canonicalize_name(self.package.name)
 
     @property
     def slug(self) -> str:

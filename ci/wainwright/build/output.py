@@ -5,7 +5,7 @@ import shutil
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
-from packaging.utils import canonicalize_name, parse_wheel_filename
+from packaging.utils import parse_wheel_filename
 from packaging.version import Version
 
 from wainwright import files
@@ -19,6 +19,7 @@ from wainwright.build.plan import own_digest
 from wainwright.build.source import Source
 from wainwright.errors import WainwrightError
 from wainwright.matrix import Cell, Variant
+from wainwright.names import project_of
 from wainwright.project import Project
 from wainwright.record import WheelRecord, record_path, sound_record, write_record
 from wainwright.session import Session
@@ -79,7 +80,7 @@ def find_wheels(project: Project, folder: Path, cells: Sequence[Cell]) -> dict[C
     found: dict[Cell, tuple[Path, WheelRecord]] = {}
     for wheel in sorted(folder.glob("*.whl"), key=lambda path: path.stat().st_mtime_ns):
         record = sound_record(wheel)
-        if record and (not project.declared or _project_of(wheel) == project.name):
+        if record and (not project.declared or project_of(wheel.name) == project.name):
             found |= {cell: (wheel, record) for cell in cells if cell.name in record.cells}
     for wheel, sha256 in {(wheel, record.sha256) for wheel, record in found.values()}:
         if files.sha256(wheel) != sha256:
@@ -94,7 +95,7 @@ def remove_superseded(folder: Path, current: Collection[Path]) -> None:
 
     def served(wheel: Path) -> set[tuple[str, str]]:
         record = sound_record(wheel)
-        return {(_project_of(wheel), cell) for cell in (record.cells if record else ())}
+        return {(project_of(wheel.name), cell) for cell in (record.cells if record else ())}
 
     replaced = {cell for wheel in current for cell in served(wheel)}
     for wheel in set(folder.glob("*.whl")) - set(current):
@@ -107,10 +108,6 @@ def label(built: Built, folder: Path, version: Version | None) -> Path:
     variant = built.cell.variant
     final = with_label(version or parse_wheel_filename(built.wheel.name)[1], variant.name)
     return relabel(built.wheel, folder, final, added_requirements(variant, built.wheel))
-
-
-def _project_of(wheel: Path) -> str:
-    return canonicalize_name(wheel.name.partition("-")[0])
 
 
 def _symbols_path(wheel: Path) -> Path:
