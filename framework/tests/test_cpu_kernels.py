@@ -151,17 +151,34 @@ def test_groups_over_a_batch_that_is_cut_into_slabs(cpu, set_threads):
     check_convolution(cpu, (5, 24, 40, 41), 6, Window((3, 3), (1, 1), (1, 1), (1, 1)), 3, FLOAT32)
 
 
-@quick
-@given(st.tuples(*[st.integers(0, 13) | st.integers(100, 600)] * 3), pairs(0, 1), threads)
-def test_products_of_any_size_and_layout(cpu, set_threads, sizes, transposed, count):
-    set_threads(count)
+def check_product(cpu, sizes, orders):
     m, k, n = sizes
     a, b, bias, residual = draw((m, k), (k, n), (n,), (m, n))
-    a, b = (np.asarray(x, order="CF"[flip]) for x, flip in zip((a, b), transposed, strict=True))
+    a, b = (np.asarray(x, order=order) for x, order in zip((a, b), orders, strict=True))
     expected = np.matmul(*wide(a, b)) + bias
     check(cpu.matmul(a, b, bias), expected)
-    fused = cpu.matmul_fused(a, b, bias, residual, True, cpu.matmul_pack(b, m))
-    check(fused, np.maximum(expected + residual, 0))
+    for packed in (None, cpu.matmul_pack(b, m)):
+        fused = cpu.matmul_fused(a, b, bias, residual, True, packed)
+        check(fused, np.maximum(expected + residual, 0))
+
+
+ORDERS = ["CC", "CF", "FC", "FF"]
+
+
+@quick
+@given(
+    st.tuples(*[st.integers(0, 13) | st.integers(40, 600)] * 3), st.sampled_from(ORDERS), threads
+)
+def test_products_of_any_size_and_layout(cpu, set_threads, sizes, orders, count):
+    set_threads(count)
+    check_product(cpu, sizes, orders)
+
+
+@pytest.mark.parametrize("orders", ORDERS)
+@pytest.mark.parametrize("sizes", [(101, 2051, 701), (1589, 1027, 29), (7, 1030, 2053)])
+def test_products_of_several_blocks_each_way(cpu, set_threads, sizes, orders):
+    set_threads(1)
+    check_product(cpu, sizes, orders)
 
 
 @quick

@@ -18,10 +18,13 @@ struct Epilogue {
 
 // ---- Products
 
-// A multiple of every register tile's height.
-inline constexpr Index kRowGroup = 12;
+// The rows of the shortest register tile.
+inline constexpr Index kShortTile = 4;
+// The rows of A that pass over a panel of B together. A multiple of every register tile's height,
+// and of a cache line.
+inline constexpr Index kBand = 48;
 // The longest run of a product's inner dimension that is summed in registers.
-inline constexpr Index kMaxDepth = 384;
+inline constexpr Index kMaxDepth = 1024;
 
 // Neighbouring columns of a product: as many as one register tile spans.
 struct Panel {
@@ -38,9 +41,6 @@ struct PackedPanel {
   const float* next;  // as many floats again, to fetch meanwhile for a later block
 };
 
-// A is read where it lies; or that, with the next rows fetched ahead; or from a gathered copy.
-enum class Access { in_place, fetch, gather };
-
 // C(i, j) = sum over k of A(i, k) B(k, j), where A(i, k) is a[a_rows[i] + a_depth[k]].
 struct BlockProduct {
   const float* a;
@@ -52,7 +52,8 @@ struct BlockProduct {
   const Panel* panels;
   Index rows, depth, panel_count;
   Epilogue epilogue;  // To add to C instead of overwriting it, make C the residual.
-  Access a_access;
+  // Room for kBand rows of A, to copy them to before use. Null has them read where they lie.
+  float* gathered;
 };
 
 // The same for one panel, where A has plain strides and C is laid out as a packed panel.
@@ -70,6 +71,10 @@ struct ProductRoutines {
   // Copies b[rows[k] + columns[j]] to [depth][panel.padded], padded with zeros.
   void (*pack_panel)(const float* b, const Index* rows, Index depth, const Index* columns,
                      const Panel& panel, float* packed);
+  // The same for neighbouring panels whose columns are all adjacent, starting at `b`. Each row is
+  // read in one go, which memory serves several times faster than a panel's width at a time.
+  void (*pack_rows)(const float* b, const Index* rows, Index depth, const Panel* panels,
+                    Index panel_count, float* packed, Index panel_floats);
   // to[j * stride + i] = from[rows[i] + j].
   void (*transpose)(const float* from, const Index* rows, Index row_count, Index columns, float* to,
                     Index stride);

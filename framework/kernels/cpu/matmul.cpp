@@ -37,20 +37,43 @@ bool vector_times_matrix(const Isa& isa, const Strided<2>& x, const Strided<2>& 
   return false;
 }
 
+// out = x w, as the transpose of w' x'. For few rows that packs x, which is small, and reads w
+// where it lies. Returns false, having done nothing, if that would not be faster.
+bool multiply_transposed(const Isa& isa, const Strided<2>& x, const Strided<2>& w, float* out) {
+  constexpr Index kFewRows = 64, kFactor = 4;
+  const Index m = x.shape[0], n = w.shape[1], depth = w.shape[0];
+  if (m == 0 || m > kFewRows || w.strides[0] != 1 || kFactor * m > std::min(n, depth)) return false;
+  const Scratch<float> columns(n * m);
+  multiply(isa, matrix(transposed(w)), matrix(transposed(x)), nullptr, {}, columns.data(), m);
+  for (Index first = 0; first < n; first += kMaxDepth) {
+    Index rows[kMaxDepth];
+    const Range part{first, std::min(first + kMaxDepth, n)};
+    Axis(n, m).offsets(part, rows);
+    isa.product.transpose(columns.data(), rows, part.size(), m, out + first, n);
+  }
+  return true;
+}
+
+void finish(const Isa& isa, const Epilogue& epilogue, Index m, Index n, float* out) {
+  const auto apply = [&](Map function, const float* other, Index row_stride) {
+    isa.pointwise.map(function, {{out, n, 1}, {other, row_stride, 1}, out, n, m, n});
+  };
+  if (epilogue.bias) apply(Map::add, epilogue.bias, 0);
+  if (epilogue.residual) apply(Map::add, epilogue.residual, n);
+  if (epilogue.relu) apply(Map::relu, out, n);
+}
+
 }  // namespace
 
 void matmul(const Isa& isa, const Strided<2>& a, const Strided<2>& b, const float* packed,
             const Epilogue& epilogue, float* out) {
   const Index m = a.shape[0], n = b.shape[1];
-  if (!vector_times_matrix(isa, a, b, out) &&
-      !vector_times_matrix(isa, transposed(b), transposed(a), out)) {
-    return multiply(isa, matrix(a), matrix(b), packed, epilogue, out, n);
+  if (vector_times_matrix(isa, a, b, out) ||
+      vector_times_matrix(isa, transposed(b), transposed(a), out) ||
+      (!packed && multiply_transposed(isa, a, b, out))) {
+    return finish(isa, epilogue, m, n, out);
   }
-  for (Index i = 0; i < m * n; ++i) {
-    if (epilogue.bias) out[i] += epilogue.bias[m == 1 ? i : 0];
-    if (epilogue.residual) out[i] += epilogue.residual[i];
-    if (epilogue.relu && out[i] < 0) out[i] = 0;
-  }
+  multiply(isa, matrix(a), matrix(b), packed, epilogue, out, n);
 }
 
 Index matmul_packed_size(const Isa& isa, Index rows, const Strided<2>& b) {

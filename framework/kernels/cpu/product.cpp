@@ -1,24 +1,32 @@
 #include "product.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "allocator.h"
 
 namespace ferrule {
 namespace {
 
-// A packed block of B stays in the second-level cache while the rows of A pass over it.
-constexpr Index kPackedFloats = 72 * 1024;
 // Enough rows to repay packing B, few enough that their part of C is still cached next time.
-constexpr Index kMaxRows = 128 * kRowGroup;
+constexpr Index kMaxRows = 32 * kBand;
 constexpr int kMaxPanels = 64;
 
-Access access(const Matrix& a, Index panels) {
-  constexpr Index kLongRow = 128, kPanelsToGather = 4;
-  // Long rows are too far apart for the processor to fetch the next by itself.
-  if (a.columns.run() >= kLongRow) return Access::fetch;
-  // Gathering rows that are not contiguous pays once enough panels use the copy.
-  return a.columns.run() == 1 && panels >= kPanelsToGather ? Access::gather : Access::in_place;
+// The largest block of B that the rows of A pass over at once, and how they are read.
+struct Blocking {
+  Index depth, floats;
+  bool gather;
+  double read;  // the cycles that a float of A costs, for each block
+};
+
+Blocking choose_blocking(const Matrix& a, Index panels) {
+  constexpr Index kInSecondLevel = 56 * 1024, kInThirdLevel = 256 * 1024, kPanelsToGather = 4;
+  // Contiguous rows are cheap to read again, so the block can be narrow. Depth saves trips to C.
+  if (a.columns.run() > 1) return {kMaxDepth, kInSecondLevel, false, 0.15};
+  // Others share each cache line with their neighbours, and it must last until those have run.
+  if (panels < kPanelsToGather) return {kMaxDepth / 4, kInSecondLevel, false, 0.15};
+  // A copy of them pays once enough panels use it. It is made for each block, so that is wide.
+  return {kMaxDepth / 2, kInThirdLevel, true, 1.0};
 }
 
 // How many parts each dimension of a product is cut into.
@@ -30,17 +38,25 @@ struct Split {
 
 // Picks the cut with the least estimated time, in cycles. Cutting rows repeats the packing of B,
 // cutting panels repeats the reading of A, and cutting depth leaves partial results to add up.
-Split choose_split(const Isa& isa, Index m, Index n, Index k, Index panels, bool may_cut_depth) {
-  constexpr double kHandOver = 3000, kPack = 0.6, kRead = 0.15, kAdd = 0.5;
+Split choose_split(const Isa& isa, const Matrix& a, Index n, Index panels, bool may_cut_depth) {
+  constexpr double kHandOver = 3000, kPack = 1.0, kAdd = 0.7;
   constexpr double kWorthFinerTasks = 1.02;  // They even out a core that is slow or shared.
-  const Index threads = free_threads(), groups = ceil_div(m, kRowGroup);
+  const Index m = a.rows.size(), k = a.columns.size();
+  const Index threads = free_threads(), groups = ceil_div(m, kShortTile);
+  const Blocking most = choose_blocking(a, panels);
+  const auto task_cost = [&](double rows, double columns, Index depth) {
+    const double packings = std::ceil(rows / kMaxRows);
+    const double readings = std::ceil(columns * std::min(k, most.depth) / most.floats);
+    return kHandOver + depth * (rows * columns / (2 * isa.lanes) + packings * columns * kPack +
+                                readings * rows * most.read);
+  };
   const auto cost = [&](const Split& split) {
-    const double rows = ceil_div(groups, split.rows) * kRowGroup;
-    const double columns = double(n) * ceil_div(panels, split.panels) / panels;
-    const double task = ceil_div(k, split.depth) *
-                        (rows * columns / (2 * isa.lanes) + columns * kPack + rows * kRead);
+    const Index depth = ceil_div(k, split.depth), rounds = ceil_div(split.tasks(), threads);
+    const double usual = task_cost(double(m) / split.rows, double(n) / split.panels, depth);
+    const double largest = task_cost(ceil_div(groups, split.rows) * kShortTile,
+                                     double(n) * ceil_div(panels, split.panels) / panels, depth);
     const double adding = split.depth > 1 ? kHandOver + kAdd * m * n * split.depth : 0;
-    return ceil_div(split.tasks(), threads) * (task + kHandOver) + adding + split.tasks();
+    return (rounds - 1) * usual + largest + adding + split.tasks();
   };
 
   Split best;
@@ -147,17 +163,34 @@ Product::Product(const Isa& isa, const Matrix& a, const Matrix& b, const float* 
       c_rows_(c_rows),
       panels_(cut_into_panels(isa, c_columns)) {}
 
+void Product::pack_block(Range panels, Range depth, float* packed, Index panel_floats) const {
+  if (b_.columns.run() < b_.columns.size()) {
+    for (Index i = 0; i < panels.size(); ++i) {
+      pack_panel(isa_, b_, depth, panels_[panels.begin + i], packed + i * panel_floats);
+    }
+    return;
+  }
+  Index rows[kMaxDepth];
+  b_.rows.offsets(depth, rows);
+  const Panel* const first = &panels_[panels.begin];
+  isa_.product.pack_rows(b_.data + first->column, rows, depth.size(), first, panels.size(), packed,
+                         panel_floats);
+}
+
 void Product::set(float* c, Range rows, Range panels, Range depth, const Epilogue& epilogue) const {
   if (rows.size() == 0 || panels.size() == 0 || depth.size() == 0) return;
+  const Blocking most = choose_blocking(a_, panels.size());
   const Index row_blocks = ceil_div(rows.size(), kMaxRows);
-  const Index depth_blocks = ceil_div(depth.size(), kMaxDepth);
-  const Index panel_floats = ceil_div(depth.size(), depth_blocks) * isa_.tile_vectors * isa_.lanes;
+  const Index depth_blocks = ceil_div(depth.size(), most.depth);
+  const Index block_depth = ceil_div(depth.size(), depth_blocks);
+  const Index panel_floats = odd_lines(block_depth * isa_.tile_vectors * isa_.lanes);
   // Panels that are fetched ahead share the cache with those in use.
-  const Index room = packed_ ? kPackedFloats / 2 : kPackedFloats;
+  const Index room = packed_ ? most.floats / 2 : most.floats;
   const Index panel_blocks =
       ceil_div(panels.size(), std::clamp<Index>(room / panel_floats, 1, kMaxPanels));
 
   const Scratch<float> scratch(packed_ ? 0 : ceil_div(panels.size(), panel_blocks) * panel_floats);
+  const Scratch<float> gathered(most.gather ? kBand * block_depth : 0);
   Index a_rows[kMaxRows], c_rows[kMaxRows], a_depth[kMaxDepth];
   PackedPanel packed[kMaxPanels];
   const auto prepacked = [&](Index panel, Index row) {
@@ -165,7 +198,7 @@ void Product::set(float* c, Range rows, Range panels, Range depth, const Epilogu
   };
 
   for (Index r = 0; r < row_blocks; ++r) {
-    const Range row_block = rows.part(r, row_blocks, kRowGroup);
+    const Range row_block = rows.part(r, row_blocks, kBand);
     a_.rows.offsets(row_block, a_rows);
     c_rows_.offsets(row_block, c_rows);
     for (Index p = 0; p < panel_blocks; ++p) {
@@ -174,15 +207,15 @@ void Product::set(float* c, Range rows, Range panels, Range depth, const Epilogu
         const Range depth_block = depth.part(d, depth_blocks);
         const bool last = d == depth_blocks - 1;
         a_.columns.offsets(depth_block, a_depth);
+        if (!packed_) pack_block(panel_block, depth_block, scratch.data(), panel_floats);
         for (Index i = 0, panel = panel_block.begin; panel < panel_block.end; ++i, ++panel) {
           if (packed_) {
             const Index later = std::min(panel + panel_block.size(), panels.end - 1);
             packed[i] = {prepacked(panel, depth_block.begin),
                          last ? prepacked(later, depth.begin) : prepacked(panel, depth_block.end)};
           } else {
-            float* const to = scratch.data() + i * panel_floats;
-            pack_panel(isa_, b_, depth_block, panels_[panel], to);
-            packed[i] = {to, to};
+            const float* const data = scratch.data() + i * panel_floats;
+            packed[i] = {data, data};
           }
         }
         isa_.product.multiply_block({
@@ -198,7 +231,7 @@ void Product::set(float* c, Range rows, Range panels, Range depth, const Epilogu
             .panel_count = panel_block.size(),
             .epilogue = {d == 0 ? epilogue.bias : nullptr, d == 0 ? epilogue.residual : c,
                          last && epilogue.relu},
-            .a_access = access(a_, panel_block.size()),
+            .gathered = most.gather ? gathered.data() : nullptr,
         });
       }
     }
@@ -216,13 +249,13 @@ void multiply(const Isa& isa, const Matrix& a, const Matrix& b, const float* pac
   }
   const Product product(isa, a, b, packed, {m, stride}, {n, 1});
   const bool plain_sum = stride == n && !epilogue.residual && !epilogue.relu;
-  const Split split = choose_split(isa, m, n, k, product.panel_count(), plain_sum);
+  const Split split = choose_split(isa, a, n, product.panel_count(), plain_sum);
   const Scratch<float> partial(split.depth > 1 ? split.depth * m * n : 0);
   parallel_tasks(split.tasks(), [&](Index task) {
     const Index p = task % split.panels, r = task / split.panels % split.rows;
     const Index d = task / split.panels / split.rows;
     product.set(split.depth > 1 ? partial.data() + d * m * n : out,
-                Range{0, m}.part(r, split.rows, kRowGroup),
+                Range{0, m}.part(r, split.rows, kShortTile),
                 Range{0, product.panel_count()}.part(p, split.panels),
                 Range{0, k}.part(d, split.depth), d == 0 ? epilogue : Epilogue{});
   });

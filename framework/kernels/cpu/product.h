@@ -15,6 +15,10 @@ namespace ferrule {
 
 inline constexpr int kMaxPanelWidth = 64;
 
+// Room for this many floats in an odd number of cache lines. Arrays that lie so far apart do not
+// compete for one set of the cache.
+constexpr Index odd_lines(Index floats) { return (ceil_div(floats, 16) | 1) * 16; }
+
 // A matrix dimension made of up to three nested tensor dimensions, outermost first.
 class Axis {
  public:
@@ -76,6 +80,8 @@ class Product {
   }
 
  private:
+  void pack_block(Range panels, Range depth, float* packed, Index panel_floats) const;
+
   const Isa& isa_;
   Matrix a_, b_;
   const float* packed_;

@@ -10,11 +10,6 @@ namespace {
 constexpr Index kMaxPlanes = 64;
 // The channels that are summed in registers at once.
 constexpr Index kChannelBlock = 64;
-// The rows of the shortest register tile.
-constexpr Index kTileGroup = 4;
-
-// An odd number of cache lines, so that the planes of a tile do not compete for one set.
-Index plane_size(Index floats) { return (ceil_div(floats, 16) | 1) * 16; }
 
 // Cuts the tiles into slices that run side by side, and calls body(slice, block, is the first) on
 // blocks of at most `size` in each. A single slice is free to use all threads within a block.
@@ -23,7 +18,7 @@ void for_each_block(Index tiles, Index slices, Index unit, Index size, const Bod
   parallel_tasks(slices, [&](Index slice) {
     const Range own = Range{0, tiles}.part(slice, slices, unit);
     const Index blocks = ceil_div(own.size(), size);
-    for (Index b = 0; b < blocks; ++b) body(slice, own.part(b, blocks, kTileGroup), b == 0);
+    for (Index b = 0; b < blocks; ++b) body(slice, own.part(b, blocks, kShortTile), b == 0);
   });
 }
 
@@ -63,7 +58,7 @@ bool Winograd::is_faster(bool packed) const {
   const double pixels = double(batch_) * output_.height * output_.width;
   const double direct = taps_ * (pixels * product + (packed ? 0.2 : 0.9) * filters);
   const double per_tile = product + kTransform * (in + out + 1);
-  return kClearGain * planes_ * (round_up(tiles_, kTileGroup) * per_tile + kPerFilter * filters) <
+  return kClearGain * planes_ * (round_up(tiles_, kShortTile) * per_tile + kPerFilter * filters) <
          direct;
 }
 
@@ -90,7 +85,7 @@ class Winograd::Tiles {
         row(ceil_div(ceil_div(side.channels, w.isa_.lanes), blocks) * w.isa_.lanes),
         channels_(side.channels),
         lanes_(w.isa_.lanes),
-        plane_(plane_size(tiles.size() * row)),
+        plane_(odd_lines(tiles.size() * row)),
         block_(w.planes_ * plane_),
         memory_(blocks * block_) {
     parallel_for(tiles.size(), 2 * w.planes_ * side.channels, [&](Range part) {
@@ -153,8 +148,8 @@ void Winograd::pack(const Pass& pass, float* packed) const {
 
 void Winograd::run_panel(const Pass& pass, const Tiles& tiles, const Panel& panel,
                          const float* packed, const Epilogue& epilogue, float* out) const {
-  const Index count = tiles.range.size(), sum_plane = plane_size(count * panel.padded);
-  const Index own_plane = packed ? 0 : plane_size(tiles.row * panel.padded);
+  const Index count = tiles.range.size(), sum_plane = odd_lines(count * panel.padded);
+  const Index own_plane = packed ? 0 : odd_lines(tiles.row * panel.padded);
   const Scratch<float> sums(planes_ * sum_plane), own(planes_ * own_plane), raw(taps_ * own_plane);
   for (Index b = 0; b < tiles.blocks; ++b) {
     const Range channels = tiles.channels(b);
@@ -226,7 +221,7 @@ void Winograd::pack(const Strided<4>& filters, float* packed) const {
 
 void Winograd::convolve(const float* x, const Strided<4>& filters, const float* packed,
                         const Epilogue& epilogue, float* out) const {
-  run({input_, output_, filters}, x, packed, kTileGroup, epilogue, out);
+  run({input_, output_, filters}, x, packed, kShortTile, epilogue, out);
 }
 
 // Tiles of the input overlap, so they are added up, and one thread has the whole of an image.
@@ -241,8 +236,8 @@ void Winograd::input_grad(const float* grad, const Strided<4>& filters, float* o
 // Here the products run over the tiles.
 void Winograd::add_panel_grad(const Tiles& tiles, const Panel& panel, const float* grad, bool first,
                               float* out) const {
-  const Index count = tiles.range.size(), grad_plane = plane_size(count * panel.padded);
-  const Index sum_plane = plane_size(tiles.row * panel.padded);
+  const Index count = tiles.range.size(), grad_plane = odd_lines(count * panel.padded);
+  const Index sum_plane = odd_lines(tiles.row * panel.padded);
   const Scratch<float> grads(planes_ * grad_plane), sums(planes_ * sum_plane);
   Index places[kMaxPlanes];
   for (Index t = 0; t < count; ++t) {
@@ -281,7 +276,7 @@ void Winograd::weight_grad(const float* grad, const float* x, float* out) const 
   const Index slices = floats <= kSmallSums ? std::clamp<Index>(tiles_ / kTiles, 1, threads) : 1;
   const Scratch<float> partial(slices > 1 ? slices * floats : 0);
   const std::vector<Panel> panels = cut_into_panels(isa_, {output_.channels, 1});
-  for_each_block(tiles_, slices, kTileGroup, kTiles, [&](Index slice, Range range, bool first) {
+  for_each_block(tiles_, slices, kShortTile, kTiles, [&](Index slice, Range range, bool first) {
     // Three registers of channels fill tiles of four rows and of six.
     const Tiles tiles(*this, input_, x, range, 3 * isa_.lanes);
     float* const sums = slices > 1 ? partial.data() + slice * floats : out;

@@ -48,6 +48,22 @@ bool consecutive(const Index* offsets, Index count) {
   return true;
 }
 
+void pack_rows(const float* b, const Index* rows, Index depth, const Panel* panels,
+               Index panel_count, float* packed, Index panel_floats) {
+  constexpr Index kAhead = 6, kLine = 16;
+  for (Index k = 0; k < depth; ++k) {
+    const float* from = b + rows[k];
+    const Index later = rows[min(k + kAhead, depth - 1)] - rows[k];
+    for (Index p = 0; p < panel_count; ++p) {
+      const int width = panels[p].width;
+      float* const to = packed + p * panel_floats + k * panels[p].padded;
+      for (int j = 0; j < kTileVectors * kLanes; j += kLine) __builtin_prefetch(from + later + j);
+      for_each_vector(width, [&](Index j, int lanes) { store(to + j, load(from + j, lanes)); });
+      from += width;
+    }
+  }
+}
+
 void pack_panel(const float* b, const Index* rows, Index depth, const Index* columns,
                 const Panel& panel, float* packed) {
   const int width = panel.width, stride = panel.padded;

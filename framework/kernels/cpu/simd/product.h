@@ -50,29 +50,29 @@ struct Tile {
   }
 };
 
-// Up to kRowGroup rows of a block. The last row is repeated, so that a tile can always be full.
-struct RowGroup {
-  const float* a[kRowGroup];
-  Index c[kRowGroup];
+// Up to kBand rows of a block. The last row is repeated, so that a tile can always be full.
+struct Band {
+  const float* a[kBand];
+  Index c[kBand];
   const Index* a_depth;
   int count;
   Index number, floats_to_fetch;
 };
 
 template <int Height, int Vectors>
-FERRULE_INLINE void multiply_tile(const BlockProduct& block, const RowGroup& group, int first_row,
+FERRULE_INLINE void multiply_tile(const BlockProduct& block, const Band& band, int first_row,
                                   const Panel& panel, const float* b, Fetcher& fetcher) {
   const float* a[Height];
   FERRULE_UNROLL
   for (int i = 0; i < Height; ++i) {
-    a[i] = group.a[first_row + i];
-    const float* const c = block.c + group.c[first_row + i] + panel.c_offset;
+    a[i] = band.a[first_row + i];
+    const float* const c = block.c + band.c[first_row + i] + panel.c_offset;
     __builtin_prefetch(c, 1);
     __builtin_prefetch(c + Vectors * kLanes - 1, 1);
   }
 
   Tile<Height, Vectors> tile;
-  const Index* offset = group.a_depth;
+  const Index* offset = band.a_depth;
   const Index* const end = offset + block.depth;
   do {
     tile.add(a, *offset, b);
@@ -81,7 +81,7 @@ FERRULE_INLINE void multiply_tile(const BlockProduct& block, const RowGroup& gro
   } while (++offset != end);
 
   const Epilogue epilogue = block.epilogue;
-  const int last_lanes = panel.width - (Vectors - 1) * kLanes, rows = group.count - first_row;
+  const int last_lanes = panel.width - (Vectors - 1) * kLanes, rows = band.count - first_row;
   float* const c = block.c;
   const Index column = panel.column, c_offset = panel.c_offset;
   // One row is finished before the next is read, since rows of C may overlap.
@@ -89,7 +89,7 @@ FERRULE_INLINE void multiply_tile(const BlockProduct& block, const RowGroup& gro
     FERRULE_UNROLL
     for (int i = 0; i < Height; ++i) {
       if (i >= rows) break;
-      const Index start = group.c[first_row + i] + c_offset;
+      const Index start = band.c[first_row + i] + c_offset;
       const auto along = [&](const auto& change) FERRULE_LAMBDA {
         FERRULE_UNROLL
         for (int v = 0; v < Vectors; ++v) change(tile.sums[i][v], v * kLanes, lanes(v));
@@ -110,16 +110,21 @@ FERRULE_INLINE void multiply_tile(const BlockProduct& block, const RowGroup& gro
 template <int Vectors>
 constexpr int kTileHeight = Vectors == 3 && kTileVectors == 3 ? 4 : 6;
 
+// Tall tiles take this many of the rows, and one short tile the rest.
+constexpr Index tall_rows(Index rows, int height) {
+  return rows % height > kShortTile ? rows : rows - rows % height;
+}
+
 // Not inlined, so that each tile shape has the whole register file to itself.
-template <int Vectors>
-__attribute__((noinline)) void multiply_group(const BlockProduct& block, const RowGroup& group,
-                                              const Panel& panel, const PackedPanel& b) {
-  constexpr int kHeight = kTileHeight<Vectors>;
-  static_assert(kRowGroup % kHeight == 0);
-  Fetcher fetcher(b.next, b.next == b.data ? 0 : group.floats_to_fetch,
-                  group.number * (kRowGroup / kHeight), block.depth);
-  for (int i = 0; i < group.count; i += kHeight) {
-    multiply_tile<kHeight, Vectors>(block, group, i, panel, b.data, fetcher);
+template <int Height, int Vectors>
+__attribute__((noinline)) void multiply_tiles(const BlockProduct& block, const Band& band,
+                                              int first, int last, const Panel& panel,
+                                              const PackedPanel& b) {
+  static_assert(kBand % Height == 0);
+  Fetcher fetcher(b.next, b.next == b.data ? 0 : band.floats_to_fetch,
+                  (band.number * kBand + first) / kTileHeight<Vectors>, block.depth);
+  for (int i = first; i < last; i += Height) {
+    multiply_tile<Height, Vectors>(block, band, i, panel, b.data, fetcher);
   }
 }
 
@@ -132,71 +137,60 @@ FERRULE_INLINE void with_vectors(int padded, const Body& body) {
   body.template operator()<Vectors>();
 }
 
-struct PackedOffsets {
+// A gathered band is [group][depth][kGroup]. No register tile straddles two groups.
+constexpr Index kGroup = 12;
+
+struct GatheredOffsets {
   Index at[kMaxDepth] = {};
-  constexpr PackedOffsets() {
-    for (Index k = 0; k < kMaxDepth; ++k) at[k] = k * kRowGroup;
+  constexpr GatheredOffsets() {
+    for (Index k = 0; k < kMaxDepth; ++k) at[k] = k * kGroup;
   }
 };
 
-// Rows of A are gathered this many at a time: where they are adjacent, whole cache lines of them.
-constexpr Index kGatheredRows = 4 * kRowGroup;
-
-// Copies rows of A to [group][depth][kRowGroup].
-void gather_rows(const BlockProduct& block, Index first, float* packed) {
+void gather_band(const BlockProduct& block, Index first, Index count) {
   constexpr Index kAhead = 8, kLine = 16;
-  const Index count = min(kGatheredRows, block.rows - first), depth = block.depth;
+  const Index depth = block.depth;
   const Index* const rows = block.a_rows + first;
-  const Index copied = consecutive(rows, count) ? count / kRowGroup * kRowGroup : 0;
+  const Index copied = consecutive(rows, count) ? count / kGroup * kGroup : 0;
   for (Index k = 0; k < depth; ++k) {
     const float* const from = block.a + block.a_depth[k];
     const float* const later = block.a + block.a_depth[min(k + kAhead, depth - 1)] + rows[0];
     for (Index i = 0; i < copied; i += kLine) __builtin_prefetch(later + i);
-    float* const to = packed + k * kRowGroup;
-    for (Index i = 0; i < copied; i += kRowGroup) {
-      __builtin_memcpy(to + i * depth, from + rows[i], kRowGroup * sizeof(float));
+    float* const to = block.gathered + k * kGroup;
+    for (Index i = 0; i < copied; i += kGroup) {
+      __builtin_memcpy(to + i * depth, from + rows[i], kGroup * sizeof(float));
     }
-    for (Index i = copied; i < count; i += kRowGroup) {
-      for (Index j = 0; j < kRowGroup; ++j) to[i * depth + j] = from[rows[min(i + j, count - 1)]];
+    for (Index i = copied; i < count; i += kGroup) {
+      for (Index j = 0; j < kGroup; ++j) to[i * depth + j] = from[rows[min(i + j, count - 1)]];
     }
-  }
-}
-
-// Asks for the part of some rows of A that lies between two depths.
-FERRULE_INLINE void fetch_rows(const BlockProduct& block, Index first, Index from, Index to) {
-  constexpr Index kLine = 16;
-  for (Index row = first; row < min(first + kRowGroup, block.rows); ++row) {
-    const float* const a = block.a + block.a_rows[row];
-    for (Index k = from; k < to; k += kLine) __builtin_prefetch(a + block.a_depth[k], 0, 2);
   }
 }
 
 void multiply_block(const BlockProduct& block) {
-  static constexpr PackedOffsets kOffsets;
-  alignas(64) float gathered[kMaxDepth * kGatheredRows];
-  const bool gather = block.a_access == Access::gather;
+  static constexpr GatheredOffsets kOffsets;
   const Index tiles = (block.rows - 1) / kTileHeight<kTileVectors> + 1;
-  const Index depth_per_panel = ((block.depth - 1) / block.panel_count / 16 + 1) * 16;
-  RowGroup group;
-  group.floats_to_fetch = (kTileVectors * kLanes - 1) / tiles + 1;
-  group.a_depth = gather ? kOffsets.at : block.a_depth;
-  for (Index first = 0; first < block.rows; first += kRowGroup) {
-    if (gather && first % kGatheredRows == 0) gather_rows(block, first, gathered);
-    group.number = first / kRowGroup;
-    group.count = int(min(kRowGroup, block.rows - first));
-    for (int i = 0; i < kRowGroup; ++i) {
-      const Index row = first + min(i, group.count - 1);
-      group.a[i] =
-          gather ? gathered + first % kGatheredRows * block.depth + i : block.a + block.a_rows[row];
-      group.c[i] = block.c_rows[row];
+  Band band;
+  band.floats_to_fetch = (kTileVectors * kLanes - 1) / tiles + 1;
+  band.a_depth = block.gathered ? kOffsets.at : block.a_depth;
+  for (Index first = 0; first < block.rows; first += kBand) {
+    band.number = first / kBand;
+    band.count = int(min(kBand, block.rows - first));
+    if (block.gathered) gather_band(block, first, band.count);
+    for (int i = 0; i < kBand; ++i) {
+      const Index own = min(i, band.count - 1);
+      band.a[i] = block.gathered
+                      ? block.gathered + own / kGroup * kGroup * block.depth + own % kGroup
+                      : block.a + block.a_rows[first + own];
+      band.c[i] = block.c_rows[first + own];
     }
     for (Index p = 0; p < block.panel_count; ++p) {
-      if (block.a_access == Access::fetch) {
-        fetch_rows(block, first + kRowGroup, p * depth_per_panel,
-                   min((p + 1) * depth_per_panel, block.depth));
-      }
-      with_vectors(block.panels[p].padded, [&]<int Vectors>() {
-        multiply_group<Vectors>(block, group, block.panels[p], block.b[p]);
+      const Panel& panel = block.panels[p];
+      with_vectors(panel.padded, [&]<int Vectors>() {
+        constexpr int kHeight = kTileHeight<Vectors>;
+        const int tall = int(tall_rows(band.count, kHeight));
+        multiply_tiles<kHeight, Vectors>(block, band, 0, tall, panel, block.b[p]);
+        if (tall == band.count) return;
+        multiply_tiles<kShortTile, Vectors>(block, band, tall, band.count, panel, block.b[p]);
       });
     }
   }
@@ -235,10 +229,9 @@ void multiply_panel(const PanelProduct& p) {
     constexpr int kHeight = kTileHeight<Vectors>;
     const int tiles = int(p.rows + kHeight - 1) / kHeight;
     Fetcher fetcher(p.b.next, p.b.next == p.b.data ? 0 : (p.padded - 1) / tiles + 1, 0, p.depth);
-    // Tall tiles while they last, and then one of four rows if that is enough.
-    const Index tall = p.rows % kHeight > 4 ? p.rows : p.rows - p.rows % kHeight;
+    const Index tall = tall_rows(p.rows, kHeight);
     multiply_rows<kHeight, Vectors>(p, 0, tall, fetcher);
-    if (tall < p.rows) multiply_rows<4, Vectors>(p, tall, p.rows, fetcher);
+    if (tall < p.rows) multiply_rows<kShortTile, Vectors>(p, tall, p.rows, fetcher);
   });
 }
 

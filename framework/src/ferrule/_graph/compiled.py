@@ -115,8 +115,7 @@ class Compiled(Generic[P, R]):
         if recorder := state.host_recorder:
             recorder.guard.watch(self._function)
             return self._function(*args, **kwargs)
-        tensors: list[Tensor] = []
-        tree = trees.flatten((args, kwargs), tensors)
+        tree, tensors = trees.flatten_call(args, kwargs)
         key = tree, signature(tensors)
         for entry in self._entries:
             if entry.key == key and entry.suits(tensors):

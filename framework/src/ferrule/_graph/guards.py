@@ -28,10 +28,19 @@ def signature(tensors: list[Tensor]) -> Hashable:
         parts += backend, backend.settings()
     for position, tensor in enumerate(tensors):
         array = tensor._array
-        parts += array.shape, array.strides, array.dtype, array.device, type(tensor)
-        parts += first.setdefault(id(tensor), position), first.setdefault(tensor._storage, position)
-        parts += tensor._wants_grad, _autograd.edge_to(tensor) is None, _grad_layout(tensor)
-        parts.append(tensor._hooks and (*tensor._hooks.before, *tensor._hooks.after))
+        parts += (
+            array.shape,
+            array.strides,
+            array.dtype,
+            array.device,
+            type(tensor),
+            first.setdefault(id(tensor), position),
+            first.setdefault(tensor._storage, position),
+            tensor._wants_grad,
+            _autograd.edge_to(tensor) is None,
+            _grad_layout(tensor),
+            tensor._hooks and (*tensor._hooks.before, *tensor._hooks.after),
+        )
     return tuple(parts)
 
 
@@ -55,16 +64,15 @@ class Guard:
         self._generators: list[tuple[Any, object]] = []
 
     def holds(self) -> bool:
-        return self.change() is None and all(
-            _grad_layout(tensor) == layout for tensor, layout in self._grads.items()
-        )
+        grads = self._grads
+        return self.change() is None and list(map(_grad_layout, grads)) == list(grads.values())
 
     def change(self) -> str | None:
         """Names something that is no longer as it was."""
         states = itertools.chain.from_iterable(map(tensor_state, self._tensors))
         if not all(map(operator.is_, states, self._states)):
             return "the memory, the history, the hooks or `requires_grad` of a tensor"
-        if any(array.tobytes() != values for array, values in self._arrays):
+        if self._arrays and any(array.tobytes() != values for array, values in self._arrays):
             return "a NumPy array"
         contents = list(itertools.chain.from_iterable(self._groups))
         if len(contents) == len(self._contents) and all(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import enum
+import functools
 from collections import OrderedDict
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -72,6 +73,19 @@ def flatten(item: Any, tensors: list[Tensor]) -> Tree:
     else:
         return Constant(item)
     return Branch(kind, names, tuple([flatten(child, tensors) for child in item]))
+
+
+def flatten_call(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Tree, list[Tensor]]:
+    """The tree of `(args, kwargs)`, and its tensors. Quick if there is nothing else."""
+    if not kwargs and set(map(type, args)) == {Tensor}:
+        return _call_of_tensors(len(args)), list(args)
+    tensors: list[Tensor] = []
+    return flatten((args, kwargs), tensors), tensors
+
+
+@functools.cache
+def _call_of_tensors(count: int) -> Tree:
+    return Branch(tuple, None, (Branch(tuple, None, (None,) * count), Branch(dict, (), ())))
 
 
 def rebuild(tree: Tree, tensors: Iterator[Tensor]) -> Any:
