@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import json
 import zlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 
+from ferrule._autograd import no_grad
 from ferrule._dtypes import DType
 from ferrule._layout import order_of
-from ferrule._ops.creation import zeros
-from ferrule._ops.joining import cat
+from ferrule._ops.creation import empty
 from ferrule._tensor import Tensor
 from ferrule.optim._gradients import wide
 
@@ -22,21 +22,12 @@ class Bucket:
         self.device, self.dtype = members[0].device, wide(members[0].dtype)
         self._orders = [order_of(member._array.strides) for member in members]
         layout = json.dumps([[member.shape for member in members], self._orders])
+        self.size = sum(member.numel() for member in members)
         # Ranks compare this, and so notice if their models differ.
         self.name = (
-            f"{sum(member.numel() for member in members)} {self.dtype} values on {self.device} "
+            f"{self.size} {self.dtype} values on {self.device} "
             f"(layout {zlib.crc32(layout.encode()):08x})"
         )
-
-    def pack(self, tensors: Sequence[Tensor | None]) -> Tensor:
-        """A new vector, from a tensor of each member's shape. None stands for zeros."""
-        pieces = [
-            zeros(member.numel(), dtype=self.dtype, device=self.device)
-            if tensor is None
-            else tensor.detach().permute(order).flatten().to(self.dtype)
-            for member, order, tensor in zip(self.members, self._orders, tensors, strict=True)
-        ]
-        return cat(pieces)
 
     def unpack(self, vector: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
         """Each member, with the view of the vector that stands for it."""
@@ -46,9 +37,23 @@ class Bucket:
             back = sorted(range(member.ndim), key=order.__getitem__)
             yield member, piece.view([member.shape[dim] for dim in order]).permute(back)
 
-    def assign(self, vector: Tensor) -> None:
-        for member, values in self.unpack(vector):
-            member.detach().copy_(values)
+
+class Parcel:
+    """A vector for a bucket. It can be used again, which saves making its views at each step."""
+
+    def __init__(self, bucket: Bucket) -> None:
+        self.vector = empty(bucket.size, dtype=bucket.dtype, device=bucket.device)
+        self.views = dict(bucket.unpack(self.vector))
+
+    @no_grad()
+    def fill(self, tensors: Iterable[Tensor | None]) -> Tensor:
+        """Takes a tensor of each member's shape, or None for zeros. Returns the vector."""
+        for view, tensor in zip(self.views.values(), tensors, strict=True):
+            if tensor is None:
+                view.zero_()
+            else:
+                view.copy_(tensor)
+        return self.vector
 
 
 def into_buckets(tensors: Iterable[Tensor], limit: int) -> list[Bucket]:

@@ -11,7 +11,7 @@ from ferrule import _checks
 from ferrule._autograd import enable_grad
 from ferrule._dispatch import on_host
 from ferrule._tensor import Tensor
-from ferrule.distributed._buckets import Bucket, into_buckets
+from ferrule.distributed._buckets import Bucket, Parcel, into_buckets
 from ferrule.distributed._collectives import broadcast
 from ferrule.distributed._reducer import SELECTIONS, Reducer
 from ferrule.distributed._startup import world
@@ -121,9 +121,10 @@ class DistributedOptimizer(Optimizer, _hosted=False):
 
     def _average(self, bucket: Bucket) -> None:
         self._world.meet(f"averaging the model's {bucket.name}")
-        own = bucket.pack(bucket.members)
-        mean = self._world.sum_(own / self._world.size)
-        bucket.assign(mean)
+        parcel = Parcel(bucket)
+        self._world.sum_(parcel.fill(bucket.members).div_(self._world.size))
+        for member, mean in parcel.views.items():
+            member.detach().copy_(mean)
 
     def _agree_on_overflow(self, overflowed: bool) -> bool:
         votes, _ = self._world.run(self._world.meet, "checking for overflow", overflowed)

@@ -9,7 +9,7 @@ from ferrule._backward import HookHandle, after_backward
 from ferrule._ops.creation import tensor, zeros_like
 from ferrule._tensor import Tensor
 from ferrule.distributed import _compression
-from ferrule.distributed._buckets import Bucket, into_buckets
+from ferrule.distributed._buckets import Bucket, Parcel, into_buckets
 from ferrule.distributed._world import World
 
 SELECTIONS = {"sparse_topk": _compression.largest, "sparse_threshold": _compression.at_least}
@@ -36,6 +36,7 @@ class Reducer:
         self._planned_for: list[object] = []
         self._hooks: list[HookHandle] = []
         self._buckets: list[Bucket] = []
+        self._parcels: dict[Bucket, Parcel] = {}
         self._position: dict[Tensor, int] = {}
         # During a backward pass: how many gradients each bucket awaits, and the exchanges so far.
         self._awaited: list[int] | None = None
@@ -51,6 +52,7 @@ class Reducer:
         self._planned_for = summary
         # Gradients arrive from the last layer to the first.
         self._buckets = into_buckets(reversed(trained), self._bucket_size)
+        self._parcels = {bucket: Parcel(bucket) for bucket in self._buckets}
         self._position = {p: i for i, bucket in enumerate(self._buckets) for p in bucket.members}
         for hook in (*self._hooks, *_hooks_of_reducers(trained)):
             hook.remove()
@@ -72,8 +74,9 @@ class Reducer:
 
     def _start_next(self, during: str) -> None:
         bucket = self._buckets[len(self._jobs)]
+        parcel = self._parcels[bucket]
         doing = f"{during}, averaging ({self._mode}) the gradients of {bucket.name}"
-        self._jobs.append(self._world.start(self._exchange, doing, bucket, self.weight))
+        self._jobs.append(self._world.start(self._exchange, doing, bucket, parcel, self.weight))
 
     def _finish(self, during: str = "backward()") -> None:
         while len(self._jobs) < len(self._buckets):
@@ -100,22 +103,22 @@ class Reducer:
         self._wait()
         self._proposed, self._averaged = {}, False
 
-    def _exchange(self, doing: str, bucket: Bucket, weight: float) -> None:
+    def _exchange(self, doing: str, bucket: Bucket, parcel: Parcel, weight: float) -> None:
         grads = [parameter._grad for parameter in bucket.members]
         absent = [grad is None for grad in grads]
         weights, gaps = self._world.meet(doing, weight, any(absent))
         # With no weight, even NaN must count for nothing.
-        vector = bucket.pack(grads if weight else [None] * len(grads))
+        vector = parcel.fill(grads if weight else [None] * len(grads))
         share = weight / float(weights.sum()) if weight else 0.0
         if self._mode in SELECTIONS:
-            mean = self._sparse_mean(bucket, vector * (share * self._world.size))
+            vector.copy_(self._sparse_mean(bucket, vector.mul_(share * self._world.size)))
         elif self._mode == "half":
-            mean = _compression.sum_in_float16(self._world, vector * share)
+            vector.copy_(_compression.sum_in_float16(self._world, vector.mul_(share)))
         else:
-            mean = self._world.sum_(vector * share)
+            self._world.sum_(vector.mul_(share))
 
         unused = self._unused(absent) if gaps.all() else [False] * len(grads)
-        for (parameter, values), skip in zip(bucket.unpack(mean), unused, strict=True):
+        for (parameter, values), skip in zip(parcel.views.items(), unused, strict=True):
             # A sparse mode may just have sent what an unused parameter had carried forward.
             if skip and not (self._mode in SELECTIONS and values.any()):
                 continue
@@ -130,7 +133,7 @@ class Reducer:
 
     def _sparse_mean(self, bucket: Bucket, vector: Tensor) -> Tensor:
         carried = [self._proposed.get(p, self.residuals.get(p)) for p in bucket.members]
-        vector = vector + bucket.pack(carried)
+        vector = vector + Parcel(bucket).fill(carried)
         chosen = SELECTIONS[self._mode](vector, self._spars)
         total, left = _compression.sum_of_chosen(self._world, vector, chosen)
         self._proposed.update(bucket.unpack(left))
