@@ -15,7 +15,7 @@ from ferrule._graph import trees
 from ferrule._graph.form import Value
 from ferrule._tensor import Tensor
 from ferrule.nn import Module
-from ferrule.onnx._export import arrays, layers, maths, recurrent  # noqa: F401
+from ferrule.onnx._export import activations, arrays, layers, maths, recurrent  # noqa: F401
 from ferrule.onnx._export.sizes import Size
 from ferrule.onnx._export.tracing import Trace, trace, where
 from ferrule.onnx._export.writer import RULES, Inexpressible, Writer
