@@ -16,24 +16,62 @@ using Flats = std::vector<nb::ndarray<T, nb::c_contig, nb::device::cpu>>;
 constexpr std::string_view kMapNames[] = {FERRULE_MAPS(FERRULE_NAME)};
 #undef FERRULE_NAME
 
+template <class... Inputs>
+void require_same_shape(const AnyShape<float>& out, const Inputs&... inputs) {
+  require(((inputs.ndim() == out.ndim()) && ...), "array ranks do not match");
+  for (int d = 0; d < int(out.ndim()); ++d) {
+    require(((dim(inputs, d) == dim(out, d)) && ...), "array sizes do not match");
+  }
+}
+
+bool has_contiguous_dim(const AnyShape<float>& out) {
+  Index least = INT64_MAX;
+  for (int d = 0; d < int(out.ndim()); ++d) {
+    if (dim(out, d) > 1) least = std::min(least, out.stride(d));
+  }
+  return out.size() <= 1 || least == 1;
+}
+
+template <class... Inputs>
+std::vector<MapDim> dims_of(const AnyShape<float>& out, const Inputs&... inputs) {
+  require_same_shape(out, inputs...);
+  std::vector<MapDim> dims;
+  dims.reserve(out.ndim() + 2);
+  for (int d = 0; d < int(out.ndim()); ++d)
+    dims.push_back({dim(out, d), out.stride(d), inputs.stride(d)...});
+  return dims;
+}
+
+Map function_named(std::string_view name) {
+  const auto function = std::ranges::find(kMapNames, name);
+  require(function != std::end(kMapNames), "no such function");
+  return Map(function - kMapNames);
+}
+
 // Returns false, having done nothing, if no dimension of the output is contiguous.
 bool map(const Isa& isa, std::string_view name, const AnyShape<const float>& a,
          const AnyShape<const float>& optional_b, const AnyShape<float>& out) {
-  const auto function = std::ranges::find(kMapNames, name);
-  require(function != std::end(kMapNames), "no such function");
   const auto& b = optional_b.is_valid() ? optional_b : a;
-  require(a.ndim() == out.ndim() && b.ndim() == out.ndim(), "array ranks do not match");
-  std::vector<MapDim> dims;
-  dims.reserve(out.ndim() + 2);
-  Index least = INT64_MAX;
-  for (int d = 0; d < int(out.ndim()); ++d) {
-    require(dim(a, d) == dim(out, d) && dim(b, d) == dim(out, d), "array sizes do not match");
-    dims.push_back({dim(out, d), out.stride(d), a.stride(d), b.stride(d)});
-    if (dim(out, d) > 1) least = std::min(least, out.stride(d));
-  }
-  if (out.size() > 1 && least != 1) return false;
-  ferrule::map(isa, Map(function - kMapNames), std::move(dims), a.data(), b.data(), out.data());
+  std::vector<MapDim> dims = dims_of(out, a, b);
+  if (!has_contiguous_dim(out)) return false;
+  ferrule::map(isa, function_named(name), std::move(dims), a.data(), b.data(), out.data());
   return true;
+}
+
+// The same, for a function that takes settings.
+void activate(const Isa& isa, std::string_view name, const AnyShape<const float>& a,
+              const AnyShape<const float>& b, float first, float second, float third,
+              const AnyShape<float>& out) {
+  require(has_contiguous_dim(out), "no dimension of the output is contiguous");
+  ferrule::map(isa, function_named(name), dims_of(out, a, b), a.data(), b.data(), out.data(),
+               {first, second, third});
+}
+
+void choose(const Isa& isa, const AnyShape<const bool>& mask, const AnyShape<const float>& a,
+            const AnyShape<const float>& b, const AnyShape<float>& out) {
+  require(has_contiguous_dim(out), "no dimension of the output is contiguous");
+  ferrule::choose(isa, dims_of(out, a, b, mask), reinterpret_cast<const std::uint8_t*>(mask.data()),
+                  a.data(), b.data(), out.data());
 }
 
 void dropout(const Isa& isa, const In<1>& x, double probability, std::int64_t key,
@@ -109,6 +147,8 @@ double sum_of_squares(const Isa& isa, const Flats<const float>& arrays) {
 
 void bind_pointwise(nb::class_<Isa>& kernels) {
   define<2>(kernels, "map", bound::map);
+  define(kernels, "activate", bound::activate);
+  define(kernels, "choose", bound::choose);
   define(kernels, "dropout", bound::dropout);
   define(kernels, "sgd", bound::sgd);
   define(kernels, "adam", bound::adam);

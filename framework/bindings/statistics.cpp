@@ -1,4 +1,4 @@
-// Sums, normalisation, softmax and cross-entropy, each on a matrix.
+// Sums, normalisation, resampling, softmax and cross-entropy, each on matrices.
 #include "arguments.h"
 
 namespace ferrule {
@@ -11,6 +11,10 @@ Rows rows_of(const In<2>& x, const Arrays&... others) {
   return {dim(x, 0), dim(x, 1)};
 }
 
+using Sizes = std::array<Index, 3>;
+
+Sizes sizes_of(const auto& x) { return {dim(x, 0), dim(x, 1), dim(x, 2)}; }
+
 void sum_rows(const Isa& isa, const In<3>& x, const Out<2>& out) {
   const Index rows = dim(x, 1), columns = dim(x, 2);
   require_shape({dim(x, 0), columns}, out);
@@ -20,6 +24,26 @@ void sum_rows(const Isa& isa, const In<3>& x, const Out<2>& out) {
 void add_rows(const Isa& isa, const In<2>& x, const Int64s& index, const Out<2>& out) {
   require_shape({dim(index, 0), dim(out, 1)}, x);
   ferrule::add_rows(isa, rows_of(x), x.data(), index.data(), dim(out, 0), out.data());
+}
+
+Blend blend_of(Sizes from, Sizes to, const Dense<const std::int64_t, 2>& positions,
+               const In<2>& weights) {
+  require(from[0] == to[0] && from[2] == to[2], "array sizes do not match");
+  require_shape({to[1], dim(weights, 1)}, positions, weights);
+  return {from[0], from[1], to[1], from[2], dim(weights, 1), positions.data(), weights.data()};
+}
+
+void blend_rows(const Isa& isa, const In<3>& x, const Dense<const std::int64_t, 2>& positions,
+                const In<2>& weights, const Out<3>& out) {
+  ferrule::blend_rows(isa, blend_of(sizes_of(x), sizes_of(out), positions, weights), x.data(),
+                      out.data());
+}
+
+void blend_rows_backward(const Isa& isa, const In<3>& grad,
+                         const Dense<const std::int64_t, 2>& positions, const In<2>& weights,
+                         const Out<3>& out) {
+  ferrule::blend_rows_backward(isa, blend_of(sizes_of(out), sizes_of(grad), positions, weights),
+                               grad.data(), out.data());
 }
 
 void moments(const Isa& isa, const In<2>& x, const Out<1>& mean, const Out<1>& variance) {
@@ -65,6 +89,33 @@ void layer_norm_backward(const Isa& isa, const In<2>& grad, const In<2>& x, cons
                                rstd.data(), weight.data(), out.data(), grad_affine.data());
 }
 
+GroupNorm group_norm_of(const In<3>& x, const In<1>& weight, const Out<3>& out, const auto& mean,
+                        const auto& rstd) {
+  const auto [images, pixels, channels] = sizes_of(x);
+  const Index groups = dim(mean, 1);
+  require(x.size() > 0 && groups > 0 && channels % groups == 0, "the groups do not fit the images");
+  require_shape({images, pixels, channels}, out);
+  require_shape({images, groups}, mean, rstd);
+  require_shape({channels}, weight);
+  return {images, {pixels, channels}, groups, weight.data()};
+}
+
+void group_norm(const Isa& isa, const In<3>& x, const In<1>& weight, const In<1>& bias, float eps,
+                const Out<3>& out, const Out<2>& mean, const Out<2>& rstd) {
+  require_shape({dim(x, 2)}, bias);
+  ferrule::group_norm(isa, group_norm_of(x, weight, out, mean, rstd), x.data(), bias.data(), eps,
+                      out.data(), mean.data(), rstd.data());
+}
+
+void group_norm_backward(const Isa& isa, const In<3>& grad, const In<3>& x, const In<2>& mean,
+                         const In<2>& rstd, const In<1>& weight, const Out<3>& out,
+                         const Out<2>& grad_affine) {
+  require_shape({dim(x, 0), dim(x, 1), dim(x, 2)}, grad);
+  require_shape({2, dim(x, 2)}, grad_affine);
+  ferrule::group_norm_backward(isa, group_norm_of(x, weight, out, mean, rstd), grad.data(),
+                               x.data(), mean.data(), rstd.data(), out.data(), grad_affine.data());
+}
+
 void softmax(const Isa& isa, const In<2>& x, bool log, const Out<2>& out) {
   ferrule::softmax(isa, rows_of(x, out), x.data(), log, out.data());
 }
@@ -98,11 +149,15 @@ void cross_entropy_backward(const Isa& isa, const In<1>& grad, const In<2>& log_
 void bind_statistics(nb::class_<Isa>& kernels) {
   define(kernels, "sum_rows", bound::sum_rows);
   define(kernels, "add_rows", bound::add_rows);
+  define(kernels, "blend_rows", bound::blend_rows);
+  define(kernels, "blend_rows_backward", bound::blend_rows_backward);
   define(kernels, "moments", bound::moments);
   define<3, 4, 6>(kernels, "batch_norm", bound::batch_norm);
   define<4, 7>(kernels, "batch_norm_backward", bound::batch_norm_backward);
   define<1, 2>(kernels, "layer_norm", bound::layer_norm);
   define<4>(kernels, "layer_norm_backward", bound::layer_norm_backward);
+  define<1, 2>(kernels, "group_norm", bound::group_norm);
+  define<4>(kernels, "group_norm_backward", bound::group_norm_backward);
   define(kernels, "softmax", bound::softmax);
   define(kernels, "softmax_backward", bound::softmax_backward);
   define(kernels, "cross_entropy", bound::cross_entropy);

@@ -37,18 +37,24 @@ GOOD_CALLS = {
     "sum_pool2d": (IMAGES, WINDOW, POOLED),
     "sum_pool2d_backward": (POOLED, WINDOW, IMAGES),
     "map": ("add", MATRIX, MATRIX, MATRIX),
+    "activate": ("elu_backward", MATRIX, MATRIX, 1, 1, 1, MATRIX),
+    "choose": (MATRIX > 0, MATRIX, MATRIX, MATRIX),
     "dropout": (BY_ROW, 0.5, 7, BY_ROW),
     "sgd": (*[[MATRIX, BY_ROW]] * 3, 0.1, 0.9, 0, 0, False),
     "adam": (*[[MATRIX, BY_ROW]] * 4, 0.1, 0.9, 0.9, 1e-8, 0, False, 1),
     "rmsprop": (*[[MATRIX, BY_ROW]] * 5, 0.1, 0.9, 0.1, 1e-8, 0, 0.9),
     "sum_rows": (floats(2, 1, 3), MATRIX),
     "add_rows": (MATRIX, LONGS, floats(1, 3)),
+    "blend_rows": (floats(5, 1, 3), np.zeros((2, 3), np.int64), MATRIX, STATES),
+    "blend_rows_backward": (STATES, np.zeros((2, 3), np.int64), MATRIX, floats(5, 1, 3)),
     "moments": (floats(1, 3), BY_COLUMN, BY_COLUMN),
     "batch_norm": (MATRIX, *[BY_COLUMN] * 4, 1, MATRIX, True, MATRIX),
     "batch_norm_backward": (MATRIX, MATRIX, *[BY_COLUMN] * 3, 1, True, MATRIX, MATRIX,
                             BY_COLUMN, BY_COLUMN),
     "layer_norm": (MATRIX, BY_COLUMN, BY_COLUMN, 1, MATRIX, BY_ROW, BY_ROW),
     "layer_norm_backward": (MATRIX, MATRIX, BY_ROW, BY_ROW, BY_COLUMN, MATRIX, MATRIX),
+    "group_norm": (STATES, BY_COLUMN, BY_COLUMN, 1, STATES, floats(5, 3), floats(5, 3)),
+    "group_norm_backward": (STATES, STATES, floats(5, 3), floats(5, 3), BY_COLUMN, STATES, MATRIX),
     "softmax": (MATRIX, True, MATRIX),
     "softmax_backward": (MATRIX, MATRIX, True, MATRIX),
     "cross_entropy": (MATRIX, LONGS, -1, BY_ROW, MATRIX),
@@ -107,3 +113,10 @@ def test_groups_must_divide_the_channels(groups):
 def test_rows_are_added_only_within_the_table(row):
     with pytest.raises(IndexError):
         KERNELS.add_rows(MATRIX, np.array([0, row]), floats(1, 3))
+
+
+@pytest.mark.parametrize("name", ["blend_rows", "blend_rows_backward"])
+@pytest.mark.parametrize("row", [-1, 2])
+def test_only_rows_that_exist_are_blended(name, row):
+    with pytest.raises(IndexError):
+        getattr(KERNELS, name)(STATES, np.full((2, 3), row), MATRIX, STATES)

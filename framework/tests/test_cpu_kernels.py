@@ -185,13 +185,18 @@ def test_products_of_several_blocks_each_way(cpu, set_threads, sizes, orders):
 @given(
     st.data(), st.lists(st.sampled_from([1, 2, 3, 9, 70]), max_size=3), st.integers(1, 5), threads
 )
-def test_copies_arithmetic_and_sums_in_any_layout(cpu, set_threads, data, shape, more, count):
+def test_copies_arithmetic_choices_and_sums_in_any_layout(
+    cpu, set_threads, data, shape, more, count
+):
     set_threads(count)
     shape = (*shape, more)
     orders = st.permutations(range(len(shape))).map(tuple)
     a, b = (REFERENCE.copy(x, x.dtype, data.draw(orders)) for x in draw(shape, shape))
     assert np.array_equal(cpu.copy(a, a.dtype, data.draw(orders)), a)
     assert np.array_equal(cpu.binary("sub", a, b), a - b)
+    mask = REFERENCE.copy(a > 0.5, np.dtype(bool), data.draw(orders))
+    for each in (mask, mask[..., ::-1], np.broadcast_to(mask[..., :1], shape)):
+        assert np.array_equal(cpu.where(each, a, b), np.where(each, a, b))
     dims = tuple(sorted(data.draw(st.sets(st.integers(0, len(shape) - 1)))))
     check(cpu.sum(a, dims), a.sum(dims, np.float64))
 
@@ -215,3 +220,11 @@ def test_moments_survive_a_large_offset_and_many_rows(cpu):
     mean, variance = cpu.channel_moments(x, 1)
     assert_close(mean, x.mean(0, np.float64), rtol=1e-7, atol=0)
     assert_close(variance, x.var(0, np.float64), rtol=1e-6, atol=0)
+
+
+def test_group_norm_survives_a_large_offset(cpu):
+    x = draw((2, 40, 30, 6))[0].transpose(0, 3, 1, 2) + np.float32(30_000)
+    _, mean, rstd = cpu.group_norm(x, None, None, 2, 0.0)
+    groups = x.astype(np.float64).reshape(2, 2, -1)
+    assert_close(mean, groups.mean(2), rtol=1e-7, atol=0)
+    assert_close(rstd, 1 / groups.std(2), rtol=1e-6, atol=0)

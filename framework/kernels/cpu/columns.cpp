@@ -1,11 +1,11 @@
 // Sums and batch norm: functions of each column of a matrix.
+#include "columns.h"
+
 #include <algorithm>
 #include <cmath>
 #include <stdexcept>
 
 #include "allocator.h"
-#include "kernels.h"
-#include "threads.h"
 
 namespace ferrule {
 namespace {
@@ -45,15 +45,6 @@ class BlockSums {
   const Scratch<float> sums_;
 };
 
-// Calls body(rows, their start) on parts of a matrix.
-template <class Body>
-void for_each_part(Rows rows, const Body& body) {
-  if (rows.columns == 0) return;
-  parallel_for(rows.count, rows.columns, [&](Range part) {
-    body(Rows{part.size(), rows.columns}, part.begin * rows.columns);
-  });
-}
-
 float inverse_deviation(const BatchNorm& norm, Index column) {
   return 1 / std::sqrt(norm.variance[column] + norm.eps);
 }
@@ -67,6 +58,10 @@ std::vector<float> scales(const BatchNorm& norm) {
 }
 
 }  // namespace
+
+static MaskedGrad advanced(MaskedGrad grad, Index by) {
+  return {grad.grad + by, advanced(grad.output, by)};
+}
 
 void sum_rows(const Isa& isa, const float* x, Index rows, Index columns, float* out) {
   if (rows <= kBlock || columns == 0) {
@@ -114,8 +109,7 @@ void add_rows(const Isa& isa, Rows rows, const float* x, const std::int64_t* ind
   });
 }
 
-void moments(const Isa& isa, Rows rows, const float* x, float* mean, float* variance) {
-  if (rows.columns == 0) return;
+ColumnMoments column_moments(const Isa& isa, Rows rows, const float* x) {
   const BlockSums sums(rows);
   sums.fill([&](Rows part, Index at, float* means, float* squares) {
     isa.rows.moments(part, x + at, means, squares);
@@ -133,9 +127,29 @@ void moments(const Isa& isa, Rows rows, const float* x, float* mean, float* vari
   }
   for (Index j = 0; j < rows.columns; ++j) {
     const double centre = total[j] / rows.count;
-    mean[j] = float(rows.count ? x[j] + centre : centre);
-    variance[j] = float(std::max(squares[j] / rows.count - centre * centre, 0.0));
+    total[j] = rows.count ? x[j] + centre : centre;
+    squares[j] = std::max(squares[j] / rows.count - centre * centre, 0.0);
   }
+  return {std::move(total), std::move(squares)};
+}
+
+void moments(const Isa& isa, Rows rows, const float* x, float* mean, float* variance) {
+  if (rows.columns == 0) return;
+  const ColumnMoments exact = column_moments(isa, rows, x);
+  std::ranges::copy(exact.mean, mean);
+  std::ranges::copy(exact.variance, variance);
+}
+
+void sum_grads(const Isa& isa, Rows rows, MaskedGrad grad, const float* x, const float* mean,
+               float* sums, float* products) {
+  const BlockSums blocks(rows);
+  blocks.fill([&](Rows part, Index at, float* first, float* second) {
+    isa.rows.grad_sums(part, advanced(grad, at), x + at, mean, first, second);
+  });
+  std::vector<float> totals(2 * blocks.width);
+  sum_rows(isa, blocks.first(0), blocks.blocks, 2 * blocks.width, totals.data());
+  std::copy_n(totals.begin(), rows.columns, sums);
+  std::copy_n(totals.begin() + blocks.width, rows.columns, products);
 }
 
 void batch_norm(const Isa& isa, const BatchNorm& norm, const float* x, const Epilogue& epilogue,
@@ -152,26 +166,17 @@ void batch_norm_backward(const Isa& isa, const BatchNorm& norm, MaskedGrad grad,
                          bool training, float* out, float* grad_weight, float* grad_bias) {
   const Index columns = norm.rows.columns;
   if (columns == 0) return;
-  const auto grad_at = [&](Index at) {
-    return MaskedGrad{grad.grad + at, advanced(grad.output, at)};
-  };
-  const BlockSums sums(norm.rows);
-  sums.fill([&](Rows part, Index at, float* plain, float* products) {
-    isa.rows.grad_sums(part, grad_at(at), x + at, norm.mean, plain, products);
-  });
-  std::vector<float> totals(2 * sums.width), slope(columns), shift(columns);
-  sum_rows(isa, sums.first(0), sums.blocks, 2 * sums.width, totals.data());
-
+  sum_grads(isa, norm.rows, grad, x, norm.mean, grad_bias, grad_weight);
+  std::vector<float> slope(columns), shift(columns);
   const std::vector<float> scale = scales(norm);
   for (Index j = 0; j < columns; ++j) {
     const float inverse = inverse_deviation(norm, j), share = -scale[j] / float(norm.rows.count);
-    grad_bias[j] = totals[j];
-    grad_weight[j] = totals[sums.width + j] * inverse;
+    grad_weight[j] *= inverse;
     shift[j] = share * grad_bias[j];
     slope[j] = share * grad_weight[j] * inverse;
   }
   for_each_part(norm.rows, [&](Rows part, Index at) {
-    isa.rows.normalize_backward(part, grad_at(at), scale.data(), training ? x + at : nullptr,
+    isa.rows.normalize_backward(part, advanced(grad, at), scale.data(), training ? x + at : nullptr,
                                 {norm.mean, slope.data(), shift.data()}, out + at);
   });
 }

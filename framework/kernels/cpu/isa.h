@@ -149,11 +149,15 @@ struct WindowRoutines {
 
 // ---- Element by element
 
+// Those of two arguments start at `add`.
 // clang-format off
 #define FERRULE_MAPS(X) \
-  X(copy) X(relu) X(sigmoid) X(tanh) X(erf) X(silu) X(gelu) X(gelu_tanh) \
+  X(copy) X(relu) X(sigmoid) X(tanh) X(erf) X(silu) X(gelu) X(gelu_tanh) X(hardtanh) \
+  X(leaky_relu) X(elu) X(softplus) X(logsigmoid) X(mish) X(softsign) X(hardsigmoid) X(hardswish) \
   X(add) X(sub) X(mul) X(div) X(relu_backward) X(sigmoid_backward) X(tanh_backward) \
-  X(silu_backward) X(gelu_backward) X(gelu_tanh_backward)
+  X(silu_backward) X(gelu_backward) X(gelu_tanh_backward) X(hardtanh_backward) \
+  X(leaky_relu_backward) X(elu_backward) X(softplus_backward) X(logsigmoid_backward) \
+  X(mish_backward) X(softsign_backward) X(hardsigmoid_backward) X(hardswish_backward)
 // clang-format on
 
 enum class Map {
@@ -162,14 +166,23 @@ enum class Map {
 #undef FERRULE_ENUMERATOR
 };
 
+// The numbers that some functions take, in the order of their definitions in Python.
+struct MapSettings {
+  float first = 0, second = 0, third = 0;
+};
+
+template <class T>
+struct MapOperand {
+  const T* data;
+  Index row_stride, stride;
+};
+
 // out(i, j) = f(a(i, j), b(i, j)). A function of one argument ignores b.
 struct MapBlock {
-  struct Operand {
-    const float* data;
-    Index row_stride, stride;
-  } a, b;
+  MapOperand<float> a, b;
   float* out;
   Index out_row_stride, rows, count;
+  MapSettings settings = {};
 };
 
 struct Dropout {
@@ -196,6 +209,8 @@ struct RmspropOptions {
 
 struct PointwiseRoutines {
   void (*map)(Map function, const MapBlock& block);
+  // Takes `a` where the mask is not zero, and `b` elsewhere.
+  void (*choose)(const MapOperand<std::uint8_t>& mask, const MapBlock& block);
   // Covers the two elements that each of these counters decides.
   void (*dropout)(const Dropout& dropout, const float* x, float* out, Index first, Index count);
   void (*sgd)(float* parameter, const float* grad, float* velocity, Index count,
@@ -237,7 +252,15 @@ struct MaskedGrad {
   const float *grad, *output;
 };
 
+// A row of a matrix, times a number.
+struct Term {
+  Index row;
+  float weight;
+};
+
 struct RowRoutines {
+  // Row i of `out` is the sum of terms[starts[i]] up to terms[starts[i + 1]], from rows of `x`.
+  void (*blend)(Rows rows, const Index* starts, const Term* terms, const float* x, float* out);
   // out[j] = sum over i of x[i * stride + j].
   void (*sum_rows)(const float* x, Index rows, Index stride, float* out, Index columns);
   float (*sum_of_squares)(const float* x, Index count);

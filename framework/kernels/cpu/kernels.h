@@ -72,14 +72,16 @@ void depthwise_filter_grad(const Isa& isa, const Window& window, const float* gr
 
 // ---- pointwise.cpp. An output may be the very memory of an input.
 
-// One dimension of the output and the two inputs of `map`.
+// One dimension of the output and the inputs of `map` or `choose`.
 struct MapDim {
-  Index size = 1, out = 0, a = 0, b = 0;
+  Index size = 1, out = 0, a = 0, b = 0, mask = 0;
 };
 
 // The output must have a stride of 1 in some dimension, unless it is a single element.
 void map(const Isa& isa, Map function, std::vector<MapDim> dims, const float* a, const float* b,
-         float* out);
+         float* out, const MapSettings& settings = {});
+void choose(const Isa& isa, std::vector<MapDim> dims, const std::uint8_t* mask, const float* a,
+            const float* b, float* out);
 void dropout(const Isa& isa, const Dropout& dropout, const float* x, float* out);
 
 // ---- optimizers.cpp
@@ -118,6 +120,35 @@ void batch_norm(const Isa& isa, const BatchNorm& norm, const float* x, const Epi
 // `training` says that the mean and the variance were computed from x.
 void batch_norm_backward(const Isa& isa, const BatchNorm& norm, MaskedGrad grad, const float* x,
                          bool training, float* out, float* grad_weight, float* grad_bias);
+
+// ---- groups.cpp. No size may be zero. `mean` and `rstd` are [image][group].
+
+struct GroupNorm {
+  Index images;
+  Rows rows;  // of one image
+  Index groups;
+  const float* weight;  // or null
+};
+
+void group_norm(const Isa& isa, const GroupNorm& norm, const float* x, const float* bias, float eps,
+                float* out, float* mean, float* rstd);
+// `grad_affine` is two rows: the weight's gradient and the bias's.
+void group_norm_backward(const Isa& isa, const GroupNorm& norm, const float* grad, const float* x,
+                         const float* mean, const float* rstd, float* out, float* grad_affine);
+
+// ---- blend.cpp
+
+// From [matrices][inputs][columns] to [matrices][outputs][columns].
+struct Blend {
+  Index matrices, inputs, outputs, columns, taps;
+  // [outputs][taps]: the rows that each output adds up, and their weights.
+  const std::int64_t* positions;
+  const float* weights;
+};
+
+// Both throw std::out_of_range.
+void blend_rows(const Isa& isa, const Blend& blend, const float* x, float* out);
+void blend_rows_backward(const Isa& isa, const Blend& blend, const float* grad, float* out);
 
 // ---- rows.cpp
 

@@ -15,7 +15,7 @@ void simplify(std::vector<MapDim>& dims) {
   for (const MapDim dim : dims) {
     MapDim* const last = kept ? &dims[kept - 1] : nullptr;
     if (last && dim.out == last->out * last->size && dim.a == last->a * last->size &&
-        dim.b == last->b * last->size) {
+        dim.b == last->b * last->size && dim.mask == last->mask * last->size) {
       last->size *= dim.size;
     } else {
       dims[kept++] = dim;
@@ -38,6 +38,7 @@ void for_each_block(const std::vector<MapDim>& dims, Index height, Index width, 
       MapDim at;
       const auto advance = [&](const MapDim& dim, Index steps) {
         at.out += steps * dim.out, at.a += steps * dim.a, at.b += steps * dim.b;
+        at.mask += steps * dim.mask;
       };
       const Index column = block % across * width, row = block / across % down * height;
       advance(dims[0], column);
@@ -61,11 +62,28 @@ void transpose(const Isa& isa, const std::vector<MapDim>& dims, const float* fro
   });
 }
 
+bool is_empty(const std::vector<MapDim>& dims) {
+  return std::ranges::any_of(dims, [](const MapDim& dim) { return dim.size == 0; });
+}
+
+// Calls body(offsets, block) on blocks that cover the arrays.
+template <class Body>
+void map_blocks(const std::vector<MapDim>& dims, const float* a, const float* b, float* out,
+                const Body& body) {
+  constexpr Index kBlock = 8192;
+  const MapDim along = dims[0], down = dims[1];
+  for_each_block(
+      dims, ceil_div(kBlock, along.size), kBlock, [&](MapDim at, Index rows, Index count) {
+        const MapOperand<float> left{a + at.a, down.a, along.a}, right{b + at.b, down.b, along.b};
+        body(at, MapBlock{left, right, out + at.out, down.out, rows, count});
+      });
+}
+
 }  // namespace
 
 void map(const Isa& isa, Map function, std::vector<MapDim> dims, const float* a, const float* b,
-         float* out) {
-  if (std::ranges::any_of(dims, [](const MapDim& dim) { return dim.size == 0; })) return;
+         float* out, const MapSettings& settings) {
+  if (is_empty(dims)) return;
   simplify(dims);
   if (function == Map::copy && dims[0].a > 1) {
     if (const auto inner = std::ranges::find(dims, 1, &MapDim::a); inner != dims.end()) {
@@ -73,17 +91,19 @@ void map(const Isa& isa, Map function, std::vector<MapDim> dims, const float* a,
       return transpose(isa, dims, a, out);
     }
   }
-  constexpr Index kBlock = 8192;
-  const MapDim along = dims[0], down = dims[1];
-  for_each_block(dims, ceil_div(kBlock, along.size), kBlock,
-                 [&](MapDim at, Index rows, Index count) {
-                   isa.pointwise.map(function, {{a + at.a, down.a, along.a},
-                                                {b + at.b, down.b, along.b},
-                                                out + at.out,
-                                                down.out,
-                                                rows,
-                                                count});
-                 });
+  map_blocks(dims, a, b, out, [&](MapDim, MapBlock block) {
+    block.settings = settings;
+    isa.pointwise.map(function, block);
+  });
+}
+
+void choose(const Isa& isa, std::vector<MapDim> dims, const std::uint8_t* mask, const float* a,
+            const float* b, float* out) {
+  if (is_empty(dims)) return;
+  simplify(dims);
+  map_blocks(dims, a, b, out, [&](MapDim at, const MapBlock& block) {
+    isa.pointwise.choose({mask + at.mask, dims[1].mask, dims[0].mask}, block);
+  });
 }
 
 void dropout(const Isa& isa, const Dropout& dropout, const float* x, float* out) {

@@ -78,6 +78,8 @@ def on_host(function: Callable[..., _Result], *args: Any) -> _Result:
 
 def op_name(kernel: str, args: tuple[Any, ...]) -> str:
     """What people know a kernel call by: "relu" rather than "unary"."""
+    if kernel in ("activate", "activate_backward"):
+        return kernel.replace("activate", args[-2])
     return args[0] if kernel in ("unary", "binary", "compare", "reduce") else kernel
 
 

@@ -27,6 +27,13 @@ def group(groups):
     return lambda m, x, *affine: m.nn.functional.group_norm(x, groups, *affine)
 
 
+def channels_last(function):
+    def run(m, x, *rest):
+        return function(m, x.movedim(1, -1).contiguous().movedim(-1, 1), *rest)
+
+    return run
+
+
 def channels(*shape):
     return normal(*shape), normal(shape[1]), normal(shape[1])
 
@@ -48,6 +55,10 @@ CASES = [
     case("layer_norm-two-dims", layer((3, 4)), normal(2, 3, 4), normal(3, 4)),
     case("layer_norm-no-rows", layer((3,)), normal(0, 3), normal(3), normal(3)),
     case("group_norm-images", group(2), *channels(2, 6, 3, 2)),
+    case("group_norm-channels-last", channels_last(group(2)), *channels(2, 6, 3, 2)),
+    case("group_norm-channels-last-large", channels_last(group(3)), *channels(3, 21, 17, 19)),
+    case("instance_norm-channels-last", channels_last(functional("instance_norm")),
+         normal(2, 3, 4, 3)),
     case("group_norm-plain", group(1), normal(3, 8)),
     case("rms_norm", lambda m, x, w: m.nn.functional.rms_norm(x, (5,), w, 1e-3), normal(2, 3, 5),
          positive(5)),

@@ -77,10 +77,14 @@ void pooling(const Window& w) {
 
 void pointwise(Index count) {
   Floats a = draw(count), b = draw(count, 0.5), out(count);
-#define FERRULE_SHOW(name)                                                 \
-  map(isa, Map::name, {{count, 1, 1, 1}}, a.data(), b.data(), out.data()); \
+#define FERRULE_SHOW(name)                                                                 \
+  map(isa, Map::name, {{count, 1, 1, 1}}, a.data(), b.data(), out.data(), {0.5, 0.75, 2}); \
   show(#name, out);
   FERRULE_MAPS(FERRULE_SHOW)
+  std::vector<std::uint8_t> mask(count);
+  for (Index i = 0; i < count; i += 3) mask[i] = 1;
+  choose(isa, {{count, 1, 1, 1, 1}}, mask.data(), a.data(), b.data(), out.data());
+  show("choose", out);
   dropout(isa, {0x123456789abcdef, 1u << 30, 2, count}, a.data(), out.data());
   show("dropout", out);
   Floats state = draw(count);
@@ -114,6 +118,17 @@ void statistics(Rows rows) {
                       dx.data(), affine.data());
   show("layer_norm_backward", dx);
   show("layer_norm_affine", affine);
+  const GroupNorm groups{1, rows, 1, weight.data()};
+  group_norm(isa, groups, x.data(), weight.data(), 1e-5, y.data(), means.data(), rstd.data());
+  show("group_norm", y);
+  group_norm_backward(isa, groups, grad.data(), x.data(), means.data(), rstd.data(), dx.data(),
+                      affine.data());
+  show("group_norm_backward", dx);
+  const std::int64_t positions[] = {0, rows.count - 1};
+  Floats blended(rows.columns);
+  blend_rows(isa, {1, rows.count, 1, rows.columns, 2, positions, grad.data()}, x.data(),
+             blended.data());
+  show("blend_rows", blended);
   for (const bool log : {false, true}) {
     softmax(isa, rows, x.data(), log, y.data());
     softmax_backward(isa, rows, grad.data(), y.data(), log, dx.data());

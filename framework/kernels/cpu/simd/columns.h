@@ -44,6 +44,19 @@ void sum_rows(const float* x, Index rows, Index stride, float* out, Index column
   }
 }
 
+void blend(Rows rows, const Index* starts, const Term* terms, const float* x, float* out) {
+  for (Index i = 0; i < rows.count; ++i, out += rows.columns) {
+    const Term *const first = terms + starts[i], *const end = terms + starts[i + 1];
+    for_each_vector(rows.columns, [&](Index j, int lanes) FERRULE_LAMBDA {
+      Floats sum{};
+      for (const Term* term = first; term != end; ++term) {
+        sum += term->weight * load(x + term->row * rows.columns + j, lanes);
+      }
+      store(out + j, sum, lanes);
+    });
+  }
+}
+
 // Each band's moments are merged into those so far, by the rule of Chan, Golub and LeVeque.
 void moments(Rows rows, const float* x, float* mean, float* squares) {
   clear(mean, rows.columns);

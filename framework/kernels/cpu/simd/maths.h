@@ -39,6 +39,24 @@ FERRULE_INLINE Floats exp_nonpositive(Floats x) {
   return x < -87.0f ? Floats{} : polynomial(r, kTaylor) * power_of_two;
 }
 
+// Above e^87 the result is infinite.
+FERRULE_INLINE Floats exp(Floats x) {
+  const Floats e = exp_nonpositive(-abs(x));
+  return x > 0 ? 1 / e : e;
+}
+
+FERRULE_INLINE Floats expm1(Floats x) {
+  constexpr float kTaylor[] = {1.0f / 5040, 1.0f / 720, 1.0f / 120, 1.0f / 24, 1.0f / 6, 0.5f, 1};
+  return abs(x) < 0.35f ? x * polynomial(x, kTaylor) : exp(x) - 1;
+}
+
+// ln(1 + x) for x from 0 to 1, by the series of 2 atanh(s) with s = x / (2 + x).
+FERRULE_INLINE Floats log1p_unit(Floats x) {
+  constexpr float kSeries[] = {2.0f / 13, 2.0f / 11, 2.0f / 9, 2.0f / 7, 2.0f / 5, 2.0f / 3, 2};
+  const Floats s = x / (2 + x);
+  return s * polynomial(s * s, kSeries);
+}
+
 FERRULE_INLINE Floats sigmoid(Floats x) {
   const Floats e = exp_nonpositive(-abs(x));
   return (x < 0 ? e : splat(1)) / (1 + e);

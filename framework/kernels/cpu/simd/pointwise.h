@@ -1,65 +1,10 @@
-// Functions of single elements.
+// Loops over single elements.
 #pragma once
 
-#include "simd/maths.h"
+#include "simd/activations.h"
 
 namespace ferrule {
 namespace {
-
-constexpr float kGeluScale = 1.59576912f, kGeluCubic = 0.044715f;  // The first is 2 sqrt(2 / pi).
-
-FERRULE_INLINE Floats gelu_tanh_gate(Floats x) {
-  return sigmoid(kGeluScale * x * (1 + kGeluCubic * x * x));
-}
-
-// In a backward function, `a` is the gradient, and `b` the forward one's output or else its input.
-template <Map F>
-FERRULE_INLINE Floats evaluate(Floats a, Floats b) {
-  switch (F) {
-    case Map::copy:
-      return a;
-    case Map::relu:
-      return relu(a);
-    case Map::sigmoid:
-      return sigmoid(a);
-    case Map::tanh:
-      return tanh(a);
-    case Map::erf:
-      return erf(a);
-    case Map::silu:
-      return a * sigmoid(a);
-    case Map::gelu:
-      return a * Normal(a).below;
-    case Map::gelu_tanh:
-      return a * gelu_tanh_gate(a);
-    case Map::add:
-      return a + b;
-    case Map::sub:
-      return a - b;
-    case Map::mul:
-      return a * b;
-    case Map::div:
-      return a / b;
-    case Map::relu_backward:
-      return b <= 0 ? Floats{} : a;
-    case Map::sigmoid_backward:
-      return a * b * (1 - b);
-    case Map::tanh_backward:
-      return a * (1 - b * b);
-    case Map::silu_backward: {
-      const Floats gate = sigmoid(b);
-      return a * gate * (1 + b * (1 - gate));
-    }
-    case Map::gelu_backward: {
-      const Normal normal(b);
-      return a * (normal.below + b * normal.density);
-    }
-    case Map::gelu_tanh_backward: {
-      const Floats gate = gelu_tanh_gate(b), slope = kGeluScale * (1 + 3 * kGeluCubic * b * b);
-      return a * gate * (1 + b * (1 - gate) * slope);
-    }
-  }
-}
 
 __attribute__((noinline)) Floats gather(const float* from, Index stride, int lanes) {
   Floats v{};
@@ -67,21 +12,48 @@ __attribute__((noinline)) Floats gather(const float* from, Index stride, int lan
   return v;
 }
 
-template <Map F>
-void map_block(const MapBlock& shared_block) {
-  const MapBlock block = shared_block;
+FERRULE_INLINE Floats read(const MapOperand<float>& x, Index row, Index i, int lanes) {
+  const float* const from = x.data + row * x.row_stride;
+  if (__builtin_expect(x.stride == 1, true)) return load(from + i, lanes);
+  return x.stride == 0 ? splat(*from) : gather(from + i * x.stride, x.stride, lanes);
+}
+
+FERRULE_INLINE Ints read(const MapOperand<std::uint8_t>& x, Index row, Index i, int lanes) {
+  const std::uint8_t* const from = x.data + row * x.row_stride + i * x.stride;
+  if (x.stride == 1 && lanes == kLanes) return load_bytes(from);
+  Ints v = Ints{} + *from;
+  for (int lane = 1; x.stride != 0 && lane < lanes; ++lane) v[lane] = from[lane * x.stride];
+  return v;
+}
+
+// Fills each register of the output with body(read), where read(operand) is that one's part.
+template <class Body>
+FERRULE_INLINE void fill_block(const MapBlock& block, const Body& body) {
   for (Index row = 0; row < block.rows; ++row) {
     float* const out = block.out + row * block.out_row_stride;
     for_each_vector(block.count, [&](Index i, int lanes) FERRULE_LAMBDA {
-      const auto read = [&](const MapBlock::Operand& x) FERRULE_LAMBDA {
-        const float* const from = x.data + row * x.row_stride;
-        if (__builtin_expect(x.stride == 1, true)) return load(from + i, lanes);
-        return x.stride == 0 ? splat(*from) : gather(from + i * x.stride, x.stride, lanes);
-      };
-      const Floats a = read(block.a);
-      store(out + i, evaluate<F>(a, F < Map::add ? a : read(block.b)), lanes);
+      store(out + i, body([&](const auto& x) FERRULE_LAMBDA { return read(x, row, i, lanes); }),
+            lanes);
     });
   }
+}
+
+template <Map F>
+void map_block(const MapBlock& shared_block) {
+  const MapBlock block = shared_block;
+  fill_block(block, [&](const auto& read) FERRULE_LAMBDA {
+    const Floats a = read(block.a);
+    return evaluate<F>(a, F < Map::add ? a : read(block.b), block.settings);
+  });
+}
+
+void choose(const MapOperand<std::uint8_t>& shared_mask, const MapBlock& shared_block) {
+  const MapOperand<std::uint8_t> mask = shared_mask;
+  const MapBlock block = shared_block;
+  fill_block(block, [&](const auto& read) FERRULE_LAMBDA {
+    const Floats a = read(block.a), b = read(block.b);
+    return read(mask) != 0 ? a : b;
+  });
 }
 
 void map(Map function, const MapBlock& block) {

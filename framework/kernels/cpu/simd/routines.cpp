@@ -21,10 +21,10 @@ extern constinit const Isa FERRULE_ISA{
                 combine_rows},
     .winograd = {kWinograd<3>, kWinograd<5>},
     .window = {max_pool, max_pool_backward, weighted_sum, add_filter_grad},
-    .pointwise = {map, dropout, sgd, adam, rmsprop, lstm_cell, lstm_cell_backward, gru_cell,
+    .pointwise = {map, choose, dropout, sgd, adam, rmsprop, lstm_cell, lstm_cell_backward, gru_cell,
                   gru_cell_backward},
-    .rows = {sum_rows, sum_of_squares, softmax, softmax_backward, scaled_exp, moments, normalize,
-             grad_sums, normalize_backward, layer_norm, layer_norm_backward},
+    .rows = {blend, sum_rows, sum_of_squares, softmax, softmax_backward, scaled_exp, moments,
+             normalize, grad_sums, normalize_backward, layer_norm, layer_norm_backward},
 };
 
 }  // namespace ferrule::isas

@@ -47,6 +47,16 @@ FERRULE_INLINE void store(void* to, Vector v) {
   __builtin_memcpy(to, &v, sizeof v);
 }
 
+// Widens kLanes bytes. GCC would convert them one at a time for AVX2.
+FERRULE_INLINE Ints load_bytes(const std::uint8_t* from) {
+#if defined(__AVX2__) && !defined(__AVX512F__)
+  return Ints(_mm256_cvtepu8_epi32(_mm_loadl_epi64(reinterpret_cast<const __m128i*>(from))));
+#else
+  using Bytes = std::uint8_t __attribute__((vector_size(kLanes)));
+  return __builtin_convertvector(load<Bytes>(from), Ints);
+#endif
+}
+
 FERRULE_INLINE Ints lane_numbers() {
   static constexpr std::int32_t kNumbers[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
   return load<Ints>(kNumbers);

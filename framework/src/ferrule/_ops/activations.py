@@ -7,14 +7,13 @@ from typing import TYPE_CHECKING
 
 from ferrule import _checks
 from ferrule._autocast import lowered
-from ferrule._autograd import needs_grad, record
-from ferrule._dispatch import dispatch
+from ferrule._autograd import Gradients, needs_grad, record
+from ferrule._ops import activation_kernels as kernels
 from ferrule._ops import unary
 from ferrule._ops.choices import where
-from ferrule._ops.copies import cast, clone
+from ferrule._ops.copies import clone
 from ferrule._ops.inplace import write
 from ferrule._ops.norm_kernels import per_channel
-from ferrule._ops.operands import widened
 
 if TYPE_CHECKING:
     from ferrule._tensor import Tensor
@@ -35,27 +34,19 @@ def written_back(
 
 
 def _activate(
-    op: str,
-    input: Tensor,
-    value: Callable[[Tensor], Tensor],
-    chain: Callable[[Tensor, Tensor], Tensor],
-    inplace: bool = False,
+    op: str, input: Tensor, *settings: float, inplace: bool = False, curve: str | None = None
 ) -> Tensor:
-    """One node that saves only its input. `chain` takes the gradient and that input."""
+    """One node that saves only its input. `curve` is the kernel's name for it, if not `op`."""
+    arguments = curve or op, tuple(map(float, settings))
+
+    def backward(grad: Tensor, _: object, x: Tensor) -> Gradients:
+        return kernels.activate_backward(grad, x, *arguments)
 
     def function(x: Tensor) -> Tensor:
-        def backward(grad: Tensor, _: object, x: Tensor) -> tuple[Tensor]:
-            return (cast(chain(widened(grad), widened(x)), x.dtype),)
-
-        return record(op, cast(value(widened(x.detach())), x.dtype), (x,), backward, (x,))
+        return record(op, kernels.activate(x, *arguments)[0], (x,), backward, (x,))
 
     _checks.floats(op, input=input)
     return written_back(op, input, inplace, function)
-
-
-def _passed(values: Tensor, gate: Tensor) -> Tensor:
-    """Zero where the gate is zero or less. It is several times as fast as `where`."""
-    return dispatch("binary", "relu_backward", values, gate)[0]
 
 
 def relu(input: Tensor, inplace: bool = False) -> Tensor:
@@ -70,13 +61,7 @@ def hardtanh(
     """Limits each element to a range. At either end the gradient is 0."""
     if min_val > max_val:
         raise ValueError(f"hardtanh: min_val {min_val} is above max_val {max_val}")
-    return _activate(
-        "hardtanh",
-        input,
-        lambda x: x.clamp(min_val, max_val),
-        lambda grad, x: _passed(_passed(grad, x - min_val), max_val - x),
-        inplace,
-    )
+    return _activate("hardtanh", input, min_val, max_val, inplace=inplace)
 
 
 def relu6(input: Tensor, inplace: bool = False) -> Tensor:
@@ -86,14 +71,7 @@ def relu6(input: Tensor, inplace: bool = False) -> Tensor:
 
 def leaky_relu(input: Tensor, negative_slope: float = 0.01, inplace: bool = False) -> Tensor:
     """`input` above zero, and `negative_slope * input` elsewhere."""
-
-    def chain(grad: Tensor, x: Tensor) -> Tensor:
-        above = _passed(grad, x)
-        return above + (grad - above) * negative_slope
-
-    return _activate(
-        "leaky_relu", input, lambda x: x.relu() - (-x).relu() * negative_slope, chain, inplace
-    )
+    return _activate("leaky_relu", input, negative_slope, inplace=inplace)
 
 
 def prelu(input: Tensor, weight: Tensor) -> Tensor:
@@ -109,33 +87,22 @@ def prelu(input: Tensor, weight: Tensor) -> Tensor:
     return where(input > 0, input, input * slope)
 
 
-def _exponential(
-    op: str, input: Tensor, above: float, below: float, rate: float, inplace: bool
-) -> Tensor:
-    return _activate(
-        op,
-        input,
-        lambda x: where(x > 0, x * above, (x * rate).expm1() * below),
-        lambda grad, x: grad * where(x > 0, above, (x * rate).exp() * (below * rate)),
-        inplace,
-    )
-
-
 def elu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
     """`input` above zero, and alpha * (exp(input) - 1) elsewhere."""
-    return _exponential("elu", input, 1, alpha, 1, inplace)
+    return _activate("elu", input, 1, alpha, 1, inplace=inplace)
 
 
 def celu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
     """`input` above zero, and alpha * (exp(input / alpha) - 1) elsewhere."""
     if alpha == 0:
         raise ValueError("celu: alpha cannot be 0")
-    return _exponential("celu", input, 1, alpha, 1 / alpha, inplace)
+    return _activate("celu", input, 1, alpha, 1 / alpha, inplace=inplace, curve="elu")
 
 
 def selu(input: Tensor, inplace: bool = False) -> Tensor:
     """`elu`, scaled so that it keeps a mean of 0 and a variance of 1."""
-    return _exponential("selu", input, _SELU_SCALE, _SELU_SCALE * _SELU_ALPHA, 1, inplace)
+    below = _SELU_SCALE * _SELU_ALPHA
+    return _activate("selu", input, _SELU_SCALE, below, 1, inplace=inplace, curve="elu")
 
 
 def gelu(input: Tensor, approximate: str = "none") -> Tensor:
@@ -151,62 +118,34 @@ def silu(input: Tensor, inplace: bool = False) -> Tensor:
     return written_back("silu", input, inplace, unary.silu)
 
 
-def _softplus(x: Tensor) -> Tensor:
-    return x.relu() + (-x.abs()).exp().log1p()
-
-
 def softplus(input: Tensor, beta: float = 1.0, threshold: float = 20.0) -> Tensor:
     """log(1 + exp(beta * input)) / beta, or `input` where beta * input is above `threshold`."""
-    return _activate(
-        "softplus",
-        input,
-        lambda x: where(x * beta > threshold, x, _softplus(x * beta) / beta),
-        lambda grad, x: where(x * beta > threshold, grad, grad * (x * beta).sigmoid()),
-    )
+    return _activate("softplus", input, beta, threshold)
 
 
 def logsigmoid(input: Tensor) -> Tensor:
     """log(sigmoid(input)), which stays finite far below zero."""
-    return _activate(
-        "logsigmoid", input, lambda x: -_softplus(-x), lambda grad, x: grad * (-x).sigmoid()
-    )
+    return _activate("logsigmoid", input)
 
 
 def mish(input: Tensor, inplace: bool = False) -> Tensor:
     """input * tanh(softplus(input))."""
-
-    def chain(grad: Tensor, x: Tensor) -> Tensor:
-        gate = _softplus(x).tanh()
-        return grad * (gate + x * x.sigmoid() * (1 - gate * gate))
-
-    return _activate("mish", input, lambda x: x * _softplus(x).tanh(), chain, inplace)
+    return _activate("mish", input, inplace=inplace)
 
 
 def softsign(input: Tensor) -> Tensor:
     """input / (1 + abs(input))."""
-    return _activate(
-        "softsign", input, lambda x: x / (x.abs() + 1), lambda grad, x: grad / (x.abs() + 1) ** 2
-    )
-
-
-def _ramp(x: Tensor) -> Tensor:
-    return (x + 3).clamp(0, 6) / 6
+    return _activate("softsign", input)
 
 
 def hardsigmoid(input: Tensor, inplace: bool = False) -> Tensor:
     """A straight line from 0 at -3 to 1 at 3."""
-    return _activate(
-        "hardsigmoid", input, _ramp, lambda grad, x: _passed(grad / 6, 3 - x.abs()), inplace
-    )
+    return _activate("hardsigmoid", input, inplace=inplace)
 
 
 def hardswish(input: Tensor, inplace: bool = False) -> Tensor:
     """input * hardsigmoid(input)."""
-
-    def chain(grad: Tensor, x: Tensor) -> Tensor:
-        return grad * (_ramp(x) + _passed(x / 6, 3 - x.abs()))
-
-    return _activate("hardswish", input, lambda x: x * _ramp(x), chain, inplace)
+    return _activate("hardswish", input, inplace=inplace)
 
 
 def glu(input: Tensor, dim: int = -1) -> Tensor:

@@ -26,9 +26,10 @@ def _check_mask(op: str, name: str, mask: Tensor) -> None:
 
 def _choose(op: str, mask: Tensor, a: Tensor, b: Tensor) -> Tensor:
     def backward(grad: Tensor, needs: Needs, mask: Tensor) -> Gradients:
-        return where(mask, grad, 0) if needs[0] else None, where(mask, 0, grad) if needs[
-            1
-        ] else None
+        return (
+            where(mask, grad, 0) if needs[0] else None,
+            where(mask, 0, grad) if needs[1] else None,
+        )
 
     (out,) = dispatch("where", broadcast(op, mask, a.shape), a, b)
     return record(op, out, (a, b), backward, (mask,))

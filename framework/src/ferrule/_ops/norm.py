@@ -144,7 +144,7 @@ def instance_norm(
     _check_statistics(op, running_mean, running_var, needed=not use_input_stats)
     shape = (input.shape[axis],)
     _wide(op, input, shape, running_mean=running_mean, running_var=running_var)
-    affine = _wide(op, input, shape, weight=weight, bias=bias)
+    weight, bias = _wide(op, input, shape, weight=weight, bias=bias)
     if not use_input_stats or 0 in input.shape:
         training = use_input_stats
         return batch_norm(
@@ -152,14 +152,11 @@ def instance_norm(
         )
     x = input.movedim(axis, 1)
     _check_count(op, input, count := math.prod(x.shape[2:]))
-    rows = x.reshape(-1, count)
-    moments = kernels.channel_moments(rows, 0)
     if running_mean is not None:
+        moments = kernels.channel_moments(x.detach().reshape(-1, count), 0)
         averages = [moment.reshape(x.shape[:2]).mean(0) for moment in moments]
         _track((running_mean, running_var), averages, momentum, count)
-    each = [v if v is None else v.expand(x.shape[:2]).reshape(-1) for v in affine]
-    out = _standardise(rows, moments, each, float(eps), 0, True)
-    return out.reshape(x.shape).movedim(1, axis)
+    return _standardise_groups(input, weight, bias, shape[0], eps, axis)
 
 
 def _standardise_rows(x: Tensor, weight: Tensor | None, bias: Tensor | None, eps: float) -> Tensor:
@@ -205,6 +202,21 @@ def layer_norm(
     return out if dims == last else out.movedim(last, dims)
 
 
+def _standardise_groups(
+    input: Tensor, weight: Tensor | None, bias: Tensor | None, groups: int, eps: float, axis: int
+) -> Tensor:
+    def backward(grad: Tensor, _: Needs, *saved: Any) -> Gradients:
+        return kernels.group_norm_backward(grad, *saved)
+
+    x = input.movedim(axis, 1)
+    if x.is_contiguous():  # Each group is a row already.
+        rows = _standardise_rows(x.reshape(len(x) * groups, -1), None, None, eps)
+        return _scale_and_shift(rows.reshape(x.shape), (weight, bias), 1).movedim(1, axis)
+    out, mean, rstd = kernels.group_norm(x, weight, bias, groups, float(eps))
+    out = record("group_norm", out, (x, weight, bias), backward, (x, mean, rstd, weight))
+    return out.movedim(1, axis)
+
+
 def group_norm(
     input: Tensor,
     num_groups: int,
@@ -222,11 +234,10 @@ def group_norm(
             f"group_norm: the {channels} channels of shape {input.shape} cannot be split into "
             f"{num_groups} groups"
         )
-    affine = _wide("group_norm", input, (channels,), weight=weight, bias=bias)
-    x = input.movedim(axis, 1)
-    rows = x.reshape(len(x) * num_groups, math.prod(x.shape[1:]) // num_groups)
-    out = _standardise_rows(rows, None, None, eps).reshape(x.shape).movedim(1, axis)
-    return _scale_and_shift(out, affine, axis)
+    weight, bias = _wide("group_norm", input, (channels,), weight=weight, bias=bias)
+    if 0 in input.shape:
+        return _scale_and_shift(input, (weight, bias), axis)
+    return _standardise_groups(input, weight, bias, int(num_groups), eps, axis)
 
 
 def rms_norm(

@@ -1,4 +1,4 @@
-"""Batch and layer normalisation.
+"""Batch, layer and group normalisation.
 
 Statistics, weights, biases and their gradients are float32 where the input is float16.
 """
@@ -122,3 +122,34 @@ def layer_norm_backward(
     scaled = grad if weight is None else grad * weight
     shift = normal * (scaled * normal).mean(1, keepdim=True) + scaled.mean(1, keepdim=True)
     return (scaled - shift) * rstd[:, None], (grad * normal).sum(0), grad.sum(0)
+
+
+def _by_group(x: Tensor, groups: int) -> Tensor:
+    return x.reshape(len(x) * groups, -1)
+
+
+@fused(wide=(1, 2))
+def group_norm(
+    x: Tensor, weight: Tensor | None, bias: Tensor | None, groups: int, eps: float
+) -> Outputs:
+    """`x` is not empty. Also gives what `layer_norm` does, with a row for each example."""
+    rows, mean, rstd = layer_norm(_by_group(x, groups), None, None, eps)
+    y = rows.reshape(x.shape)
+    if weight is not None:
+        y = y * per_channel(weight, x, 1)
+    if bias is not None:
+        y = y + per_channel(bias, x, 1)
+    return y, mean.reshape(len(x), groups), rstd.reshape(len(x), groups)
+
+
+@fused(wide=(1, 2))
+def group_norm_backward(
+    grad: Tensor, x: Tensor, mean: Tensor, rstd: Tensor, weight: Tensor | None
+) -> Outputs:
+    """The gradients of the input, the weight and the bias."""
+    groups, mean, rstd = mean.shape[1], mean.flatten(), rstd.flatten()
+    rows = _by_group(x, groups)
+    normal = ((rows - mean[:, None]) * rstd[:, None]).reshape(x.shape)
+    scaled = grad if weight is None else grad * per_channel(weight, x, 1)
+    grad_x = layer_norm_backward(_by_group(scaled, groups), rows, mean, rstd, None)[0]
+    return grad_x.reshape(x.shape), (grad * normal).sum(_others(x, 1)), grad.sum(_others(x, 1))

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from ferrule._autograd import Gradients, Needs, record
 from ferrule._dtypes import int64
 from ferrule._layout import order_of
+from ferrule._ops import resampling_kernels as kernels
 from ferrule._ops.creation import tensor
 from ferrule._ops.embedding import rows_at
 from ferrule._ops.views import permuted
@@ -32,32 +35,40 @@ def constant(values: NDArray[Any], like: Tensor) -> Tensor:
     )
 
 
-def pick(input: Tensor, dim: int, positions: NDArray[Any]) -> Tensor:
-    """Like `index_select`, but it keeps the order in memory, and moves whole runs at a time."""
+def _along(input: Tensor, dim: int, change: Callable[[Tensor], Tensor]) -> Tensor:
+    """`change` takes and gives (outer, `dim`, inner), in the order of memory, which is kept."""
     order = order_of(input._array.strides)
     nested, at = permuted(input, order), order.index(dim)
     outer, size, inner = nested.shape[:at], nested.shape[at], nested.shape[at + 1 :]
-    index = np.arange(math.prod(outer))[:, None] * size + positions
-    table = nested.reshape(math.prod(outer) * size, math.prod(inner))
-    picked = rows_at("pick", table, constant(index.reshape(-1), input))
+    out = change(nested.reshape(math.prod(outer), size, math.prod(inner)))
     back = tuple(map(order.index, range(input.ndim)))
-    return permuted(picked.reshape(*outer, len(positions), *inner), back)
+    return permuted(out.reshape(*outer, out.shape[1], *inner), back)
+
+
+def pick(input: Tensor, dim: int, positions: NDArray[Any]) -> Tensor:
+    """Like `index_select`, but it moves whole runs at a time."""
+
+    def change(x: Tensor) -> Tensor:
+        outer, size, inner = x.shape
+        index = constant((np.arange(outer)[:, None] * size + positions).reshape(-1), x)
+        picked = rows_at("pick", x.reshape(outer * size, inner), index)
+        return picked.reshape(outer, len(positions), inner)
+
+    return _along(input, dim, change)
 
 
 def blend(input: Tensor, dim: int, taps: Taps) -> Tensor:
     """Weighted sums along `dim`."""
-    count, width = taps.positions.shape
-    trailing = (1,) * (input.ndim - dim - 1)
-    if width > 2:  # One pass each way, however many taps there are.
-        picked = pick(input, dim, taps.positions.reshape(-1)).unflatten(dim, (count, width))
-        return (picked * constant(taps.weights.reshape(count, width, *trailing), input)).sum(
-            dim + 1
-        )
-    first, *others = (
-        pick(input, dim, positions) * constant(weights.reshape(count, *trailing), input)
-        for positions, weights in zip(taps.positions.T, taps.weights.T, strict=True)
-    )
-    return sum(others, first)
+    tables = constant(taps.positions, input), constant(taps.weights.astype(float), input)
+    size = input.shape[dim]
+
+    def backward(grad: Tensor, _: Needs, positions: Tensor, weights: Tensor) -> Gradients:
+        return kernels.blend_rows_backward(grad, positions, weights, size)
+
+    def change(x: Tensor) -> Tensor:
+        return record("blend", kernels.blend_rows(x, *tables)[0], (x,), backward, tables)
+
+    return _along(input, dim, change)
 
 
 def spans(size: int, count: int) -> Taps:

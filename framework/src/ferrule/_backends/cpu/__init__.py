@@ -14,6 +14,9 @@ class CpuBackend(CpuPointwise, CpuProducts, CpuWindows, CpuStatistics, CpuOptimi
     may_overwrite = {  # noqa: RUF012
         "unary": (1,),
         "binary": (1, 2),
+        "where": (1, 2),
+        "activate": (0,),
+        "activate_backward": (0, 1),
         "dropout": (0,),
         "batch_norm": (0, 7),
         "batch_norm_backward": (0,),

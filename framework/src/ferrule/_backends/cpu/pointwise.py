@@ -16,11 +16,14 @@ _NATIVE = frozenset(
 
 
 class CpuPointwise(CpuArrays):
+    def _like(self, x: HostArray) -> HostArray:
+        return self.empty(x.shape, float32, order_of(x.strides))
+
     @widened
     def unary(self, op: str, x: HostArray) -> HostArray:
         if op not in _NATIVE or x.dtype != float32:
             return super().unary(op, x)
-        out = self.empty(x.shape, float32, order_of(x.strides))
+        out = self._like(x)
         self.kernels.map(op, x, None, out)
         return out
 
@@ -30,9 +33,35 @@ class CpuPointwise(CpuArrays):
             return super().binary(op, a, b)
         # A gradient takes the layout of the forward pass, and a broadcast operand has none to give.
         first, second = (b, a) if op.endswith("_backward") else (a, b)
-        strides = second.strides if 0 in first.strides else first.strides
-        out = self.empty(a.shape, float32, order_of(strides))
+        out = self._like(second if 0 in first.strides else first)
         self.kernels.map(op, a, b, out)
+        return out
+
+    def where(self, condition: HostArray, a: HostArray, b: HostArray) -> HostArray:
+        if a.dtype != float32:
+            return super().where(condition, a, b)
+        out = self._like(next((x for x in (a, b) if 0 not in x.strides), condition))
+        self.kernels.choose(condition, a, b, out)
+        return out
+
+    def activate(self, x: HostArray, name: str, settings: tuple[float, ...]) -> HostArray:
+        return self._with_settings(name, x, x, *settings)
+
+    def activate_backward(
+        self, grad: HostArray, x: HostArray, name: str, settings: tuple[float, ...]
+    ) -> HostArray:
+        return self._with_settings(f"{name}_backward", grad, x, *settings)
+
+    def _with_settings(
+        self,
+        op: str,
+        a: HostArray,
+        x: HostArray,
+        first: float = 0,
+        second: float = 0,
+        third: float = 0,
+    ) -> HostArray:
+        self.kernels.activate(op, a, x, first, second, third, out := self._like(x))
         return out
 
     @widened

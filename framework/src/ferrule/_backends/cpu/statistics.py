@@ -1,4 +1,4 @@
-"""Sums, normalisation, softmax, cross-entropy and embeddings: kernels that take a matrix."""
+"""Sums, normalisation, softmax, cross-entropy, embeddings and resampling: kernels on matrices."""
 
 from __future__ import annotations
 
@@ -17,6 +17,10 @@ from ferrule._layout import Order, Shape, order_of
 def _with_last(axis: int, strides: Shape) -> Order:
     """The order of memory, but with `axis` innermost."""
     return (*(dim for dim in order_of(strides) if dim != axis), axis)
+
+
+def _channels_last(rank: int) -> Order:
+    return (0, *range(2, rank), 1)
 
 
 class CpuStatistics(CpuArrays):
@@ -133,6 +137,40 @@ class CpuStatistics(CpuArrays):
         self.kernels.layer_norm_backward(*inputs, self._optional(weight), out, affine)
         return out, *map(self.upload, affine)
 
+    def _pixel_rows(self, x: HostArray) -> HostArray:
+        """Dense, as (images, pixels, channels)."""
+        return self._dense(x, _channels_last(x.ndim)).reshape(len(x), -1, x.shape[1])
+
+    def group_norm(
+        self,
+        x: HostArray,
+        weight: HostArray | None,
+        bias: HostArray | None,
+        groups: int,
+        eps: float,
+    ) -> tuple[HostArray, ...]:
+        out = self.empty(x.shape, float32, _channels_last(x.ndim))
+        moments = self.empty((len(x), groups), float32), self.empty((len(x), groups), float32)
+        affine = self._optional(weight), self._optional(bias)
+        self.kernels.group_norm(self._pixel_rows(x), *affine, eps, self._pixel_rows(out), *moments)
+        return out, *moments
+
+    def group_norm_backward(
+        self,
+        grad: HostArray,
+        x: HostArray,
+        mean: HostArray,
+        rstd: HostArray,
+        weight: HostArray | None,
+    ) -> tuple[HostArray, ...]:
+        out = self.empty(x.shape, float32, _channels_last(x.ndim))
+        affine = self.empty((2, x.shape[1]), float32)
+        inputs = self._pixel_rows(grad), self._pixel_rows(x), self._dense(mean), self._dense(rstd)
+        self.kernels.group_norm_backward(
+            *inputs, self._optional(weight), self._pixel_rows(out), affine
+        )
+        return out, *map(self.upload, affine)
+
     def softmax(self, x: HostArray, log: bool) -> HostArray:
         order = _with_last(x.ndim - 1, x.strides)
         out = self.empty(x.shape, float32, order)
@@ -180,4 +218,17 @@ class CpuStatistics(CpuArrays):
     def add_rows(self, grad: HostArray, index: HostArray, rows: int) -> HostArray:
         out = self.empty((rows, grad.shape[1]), float32)
         self.kernels.add_rows(self._dense(grad), self._dense(index), out)
+        return out
+
+    def blend_rows(self, x: HostArray, positions: HostArray, weights: HostArray) -> HostArray:
+        out = self.empty((len(x), len(positions), x.shape[2]), float32)
+        self.kernels.blend_rows(self._dense(x), self._dense(positions), self._dense(weights), out)
+        return out
+
+    def blend_rows_backward(
+        self, grad: HostArray, positions: HostArray, weights: HostArray, rows: int
+    ) -> HostArray:
+        out = self.empty((len(grad), rows, grad.shape[2]), float32)
+        taps = self._dense(positions), self._dense(weights)
+        self.kernels.blend_rows_backward(self._dense(grad), *taps, out)
         return out
