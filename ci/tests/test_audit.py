@@ -171,3 +171,13 @@ def test_the_command_lists_every_problem_and_applies_the_projects_budget(project
     assert f"ok      {NAME}" in run
     assert "cannot read absent-1.0" in run
     assert "2 of 3 wheels failed" in run
+
+
+@pytest.mark.parametrize(
+    ("label", "code"), [("", 1), ("+g1a2b3c", 1), ("+cu129", 0), ("+rocm6", 0)]
+)
+def test_the_cpu_budget_is_not_for_another_accelerators_wheel(project, library, label, code):
+    project.config('[build]\nmax-size = "1 kB"').pyproject()
+    name = NAME.replace("demo-1.0", f"{project.name}-1.0{label}")
+    run = project.run("audit", make_wheel(project.folder, name, {"a.so": library()}), code=code)
+    assert ("over the budget" in run) == bool(code)

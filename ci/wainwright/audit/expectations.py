@@ -9,6 +9,7 @@ from pathlib import Path
 from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 
 from wainwright.build.recipe import Recipes
+from wainwright.index.layout import variant_of
 from wainwright.matrix import Cell, select_cells
 from wainwright.project import find_project
 from wainwright.record import sound_record
@@ -41,9 +42,8 @@ def for_wheel(wheel: Path, folder: Path, external_libraries: Sequence[str]) -> E
         return expected
     project = find_project(folder)
     if project and project.name == name:
-        label = re.match(r"cuda\d+\.\d+", version.local or "")
         for cell in select_cells(project):
-            if cell.variant.name == (label[0] if label else "cpu"):
+            if cell.variant.name == variant_of(str(version)):
                 expected = for_cell(cell, Recipes(project))
                 break
     return replace(expected, external_libraries=[*expected.external_libraries, *external_libraries])

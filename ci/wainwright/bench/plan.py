@@ -13,12 +13,13 @@ from wainwright.bench import pairing
 from wainwright.bench.pairing.conductor import Rules
 from wainwright.bench.pairing.player import Side, Suite
 from wainwright.bench.pairing.thresholds import matches
-from wainwright.bench.report import Build, Comparison, Finding, Hardware, Positive, parse_versioned
+from wainwright.bench.report import Build, Comparison, Finding, Hardware, Positive
 from wainwright.bench.settings import Bench
 from wainwright.errors import WainwrightError
 from wainwright.names import nearest
 from wainwright.record import sound_record
 from wainwright.testing import importable
+from wainwright.versioned import parse_versioned
 from wainwright.wheelfile import open_wheel
 
 RESULTS = "results.json"

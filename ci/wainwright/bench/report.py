@@ -1,15 +1,15 @@
 """The result of comparing two wheels, as it is stored and passed between machines."""
 
-import json
 from collections import Counter
 from pathlib import Path
-from typing import Annotated, Literal, TypeVar, get_args
+from typing import Annotated, Literal, get_args
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
 from wainwright import files
 from wainwright.errors import WainwrightError
 from wainwright.text import counted, one_line
+from wainwright.versioned import parse_versioned
 
 MAX_BYTES = 8 * 1024 * 1024
 
@@ -20,7 +20,6 @@ VERDICTS: tuple[Verdict, ...] = get_args(Verdict)
 # A suite chooses its own names and messages, and may come from a stranger's pull request.
 _Text = Annotated[str, AfterValidator(one_line)]
 Positive = Annotated[float, Field(ge=1e-15, le=1e15)]
-_Model = TypeVar("_Model", bound=BaseModel)
 
 
 class _Frozen(BaseModel):
@@ -109,19 +108,3 @@ def read_comparison(path: Path) -> Comparison:
 
 def write_comparison(path: Path, comparison: Comparison) -> None:
     files.write_text(path, comparison.model_dump_json(indent=2) + "\n")
-
-
-def parse_versioned(model: type[_Model], data: bytes, name: str) -> _Model:
-    try:
-        return model.model_validate(json.loads(data))
-    except ValidationError as error:
-        first = error.errors()[0]
-        if first["loc"] == ("version",):
-            raise WainwrightError(
-                f"{name} has version {one_line(repr(first['input']))}; this wainwright reads 1",
-                tip="Upgrade wainwright.",
-            ) from None
-        problem = f"{'.'.join(map(str, first['loc'])) or 'top level'}: {first['msg']}"
-    except (ValueError, RecursionError) as error:
-        problem = str(error)
-    raise WainwrightError(f"{name} is damaged or is not wainwright's: {problem}")

@@ -10,9 +10,10 @@ from typing import Annotated, Literal, TypeVar
 
 from pydantic import BaseModel, Field
 
-from wainwright.bench.report import Comparison, parse_versioned
+from wainwright.bench.report import Comparison
 from wainwright.errors import WainwrightError
 from wainwright.jobs.history import BENCH_REPORT, LEEWAY_REPORT, LOG, RECORD, Attempt
+from wainwright.versioned import parse_versioned
 
 MAX_BYTES = 40 * 1024 * 1024
 """Of an archive, and of each file."""

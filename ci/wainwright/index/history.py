@@ -10,8 +10,9 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-from wainwright.bench.report import Comparison, parse_versioned
+from wainwright.bench.report import Comparison
 from wainwright.index.storage import Storage, read
+from wainwright.versioned import parse_versioned
 
 
 class _History(BaseModel):
