@@ -101,6 +101,22 @@ def test_direct_and_depthwise_convolution(
 
 
 @quick
+@given(windows_and_sizes(), st.integers(1, 3), st.integers(1, 4), st.integers(9, 40), threads)
+def test_few_outputs_at_stride_one_which_run_as_the_mirror_image(
+    cpu, set_threads, window_and_size, groups, outputs, inputs, count
+):
+    set_threads(count)
+    window, size = window_and_size
+    padding = [
+        p % ((k - 1) * d + 1)
+        for p, k, d in zip(window.padding, window.kernel, window.dilation, strict=True)
+    ]
+    window = window._replace(stride=(1, 1), padding=tuple(padding))
+    images = (2, groups * inputs, size[0] + 9, size[1])
+    check_convolution(cpu, images, groups * outputs, window, groups, FLOAT32)
+
+
+@quick
 @given(
     st.sampled_from([3, 5]), st.integers(1, 4), pairs(17, 80), pairs(5, 22), pairs(0, 6), threads
 )

@@ -1,8 +1,9 @@
 # Nothing here uses a trial compile: those cannot be cached, and each wheel would pay for them.
 
 add_library(ferrule_cpu STATIC
-  allocator.cpp blend.cpp columns.cpp conv.cpp groups.cpp isa.cpp matmul.cpp optimizers.cpp
-  pointwise.cpp product.cpp recurrent.cpp rows.cpp threads.cpp windows.cpp winograd.cpp)
+  allocator.cpp blend.cpp columns.cpp conv.cpp groups.cpp isa.cpp matmul.cpp mirror.cpp
+  optimizers.cpp patches.cpp pointwise.cpp product.cpp recurrent.cpp rows.cpp threads.cpp
+  windows.cpp winograd.cpp)
 target_include_directories(ferrule_cpu PUBLIC .)
 target_compile_options(ferrule_cpu PRIVATE -Wall -Wextra)
 target_compile_options(ferrule_cpu PUBLIC -pthread)

@@ -40,8 +40,8 @@ Sums transposed(const Sums& sums, Index rows) {
   return out;
 }
 
-void apply(const Isa& isa, const Sums& sums, Index matrices, Rows from, const float* x,
-           float* out) {
+void add_up(const Isa& isa, const Sums& sums, Index matrices, Rows from, const float* x,
+            float* out) {
   const Index rows = std::ssize(sums.starts) - 1, width = from.columns;
   if (rows == 0 || width == 0) return;
   parallel_for(matrices * rows, width * (1 + std::ssize(sums.terms) / rows), [&](Range part) {
@@ -57,12 +57,12 @@ void apply(const Isa& isa, const Sums& sums, Index matrices, Rows from, const fl
 }  // namespace
 
 void blend_rows(const Isa& isa, const Blend& blend, const float* x, float* out) {
-  apply(isa, sums_of(blend), blend.matrices, {blend.inputs, blend.columns}, x, out);
+  add_up(isa, sums_of(blend), blend.matrices, {blend.inputs, blend.columns}, x, out);
 }
 
 void blend_rows_backward(const Isa& isa, const Blend& blend, const float* grad, float* out) {
-  apply(isa, transposed(sums_of(blend), blend.inputs), blend.matrices,
-        {blend.outputs, blend.columns}, grad, out);
+  add_up(isa, transposed(sums_of(blend), blend.inputs), blend.matrices,
+         {blend.outputs, blend.columns}, grad, out);
 }
 
 }  // namespace ferrule

@@ -82,6 +82,8 @@ void map(const Isa& isa, Map function, std::vector<MapDim> dims, const float* a,
          float* out, const MapSettings& settings = {});
 void choose(const Isa& isa, std::vector<MapDim> dims, const std::uint8_t* mask, const float* a,
             const float* b, float* out);
+// For a kernel that could not do this on the way to memory.
+void apply(const Isa& isa, const Epilogue& epilogue, Rows rows, float* out);
 void dropout(const Isa& isa, const Dropout& dropout, const float* x, float* out);
 
 // ---- optimizers.cpp

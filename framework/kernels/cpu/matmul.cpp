@@ -54,15 +54,6 @@ bool multiply_transposed(const Isa& isa, const Strided<2>& x, const Strided<2>& 
   return true;
 }
 
-void finish(const Isa& isa, const Epilogue& epilogue, Index m, Index n, float* out) {
-  const auto apply = [&](Map function, const float* other, Index row_stride) {
-    isa.pointwise.map(function, {{out, n, 1}, {other, row_stride, 1}, out, n, m, n});
-  };
-  if (epilogue.bias) apply(Map::add, epilogue.bias, 0);
-  if (epilogue.residual) apply(Map::add, epilogue.residual, n);
-  if (epilogue.relu) apply(Map::relu, out, n);
-}
-
 }  // namespace
 
 void matmul(const Isa& isa, const Strided<2>& a, const Strided<2>& b, const float* packed,
@@ -71,7 +62,7 @@ void matmul(const Isa& isa, const Strided<2>& a, const Strided<2>& b, const floa
   if (vector_times_matrix(isa, a, b, out) ||
       vector_times_matrix(isa, transposed(b), transposed(a), out) ||
       (!packed && multiply_transposed(isa, a, b, out))) {
-    return finish(isa, epilogue, m, n, out);
+    return apply(isa, epilogue, {m, n}, out);
   }
   multiply(isa, matrix(a), matrix(b), packed, epilogue, out, n);
 }

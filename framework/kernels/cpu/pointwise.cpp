@@ -106,6 +106,17 @@ void choose(const Isa& isa, std::vector<MapDim> dims, const std::uint8_t* mask, 
   });
 }
 
+void apply(const Isa& isa, const Epilogue& epilogue, Rows rows, float* out) {
+  const auto change = [&](Map function, const float* other, Index row_stride) {
+    map(isa, function,
+        {{rows.columns, 1, 1, 1}, {rows.count, rows.columns, rows.columns, row_stride}}, out, other,
+        out);
+  };
+  if (epilogue.bias) change(Map::add, epilogue.bias, 0);
+  if (epilogue.residual) change(Map::add, epilogue.residual, rows.columns);
+  if (epilogue.relu) change(Map::relu, out, rows.columns);
+}
+
 void dropout(const Isa& isa, const Dropout& dropout, const float* x, float* out) {
   parallel_for(ceil_div(dropout.size, 2), 4, [&](Range counters) {
     isa.pointwise.dropout(dropout, x, out, counters.begin, counters.size());
