@@ -4,6 +4,7 @@ import copy
 import itertools
 import threading
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -81,6 +82,8 @@ def equals_one_process(samples):
 def test_plain_on_two_ranks_equals_one_process_at_twice_the_batch():
     equals_one_process(32)
     equals_one_process(29)
+    with pytest.raises(TypeError, match="wrapped already"):
+        DistributedOptimizer(wrapped(model := network()), model)
 
 
 @on_ranks(3)
@@ -260,6 +263,10 @@ def test_a_resumed_job_equals_an_unbroken_one_in_every_mode(tmp_path):
     ferrule.Checkpoint(model=resumed).save(path)
     with pytest.raises(ValueError, match="from a job of 1 ranks, and this one has 2"):
         distributed.Checkpoint(model=resumed).load(path)
+    state = {"value": object() if distributed.get_rank() else 0}
+    part = SimpleNamespace(state_dict=lambda: state, load_state_dict=None)
+    with pytest.raises((TypeError, RuntimeError), match="object"):
+        distributed.Checkpoint(part=part).save(path)
 
 
 @pytest.mark.parametrize(

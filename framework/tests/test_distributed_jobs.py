@@ -65,6 +65,29 @@ def test_ranks_with_different_models_are_told_so():
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize(
+    ("samples", "said"),
+    [
+        ("8 + rank", "rank 1: making a DataLoader of 9 samples, 2 at a time"),
+        ("8", "rank 0: starting epoch 1 of a shuffled DataLoader"),
+    ],
+)
+def test_loaders_that_would_deal_a_sample_twice_are_refused(samples, said):
+    script = f"""
+from ferrule import distributed
+rank = distributed.get_rank()
+loader = distributed.DataLoader(range({samples}), 2, shuffle=True)
+if rank == 0:
+    next(iter(loader))
+for batch in loader:
+    distributed.barrier()
+"""
+    done = mpiexec(2, "-c", script)
+    assert done.returncode != 0
+    assert said in done.stdout
+
+
+@pytest.mark.slow
 def test_a_rank_may_outlast_another_and_have_children():
     child = "[sys.executable, '-c', 'import ferrule.distributed']"
     last = f"if rank: import subprocess; subprocess.run({child}, check=True)"

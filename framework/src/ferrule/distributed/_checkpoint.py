@@ -30,8 +30,8 @@ class Checkpoint(_checkpoint.Checkpoint):
     """
 
     def save(self, path: PathLike, /, **extra: Any) -> None:
-        state = self._state()
-        tree, arrays = split(state)
+        state = _together(self._state)
+        tree, arrays = _together(lambda: split(state))
         first = get_rank() == 0
         digests = {name: _digest(array) for name, array in arrays.items()}
         known = _broadcast("Checkpoint.save", digests)

@@ -88,9 +88,9 @@ def mean(value: SupportsFloat, weight: float = 1) -> float:
     cannot_replay("it reads a mean over ranks")
     if not 0 <= weight < math.inf:
         raise ValueError(f"mean: weight must be zero or more, got {weight}")
-    sums, weights = world().run(
-        world().meet, "mean", float(value) * weight if weight else 0, weight
-    )
+    weight = float(weight)
+    total = float(value) * weight if weight else 0
+    sums, weights = world().run(world().meet, "mean", total, weight)
     return float(sums.sum() / weights.sum()) if weights.any() else math.nan
 
 

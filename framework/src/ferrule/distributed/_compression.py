@@ -18,7 +18,7 @@ def sum_in_float16(world: World, vector: Tensor) -> Tensor:
 
     So the sum cannot overflow, and small gradients keep their precision.
     """
-    peaks, _ = world.meet("scaling for float16", vector.abs().max().item() if len(vector) else 0)
+    (peaks,) = world.meet("scaling for float16", vector.abs().max().item() if len(vector) else 0)
     _, exponent = math.frexp(sum(peaks.tolist()))
     scale = 2.0 ** min(15 - exponent, 120)
     return world.sum_((vector * scale).to(float16)).to(vector.dtype) / scale

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import Any
 
 from ferrule import data
@@ -22,3 +23,14 @@ class DataLoader(data.DataLoader):
         seed = int(generator().integers(2**63)) if seed is None else seed
         seed = job.run(_objects.broadcast, job, "making a DataLoader", seed)
         super().__init__(*args, seed=seed, shard=(job.rank, job.size), **kwargs)
+        _agree(f"making a DataLoader of {len(self.dataset)} samples, {self.batch_size} at a time")
+
+    def __iter__(self) -> Iterator[Any]:
+        batches = super().__iter__()
+        if self.shuffle:  # A rank that has taken a look alone would deal from another order.
+            _agree(f"starting epoch {self.epoch} of a shuffled DataLoader")
+        return batches
+
+
+def _agree(doing: str) -> None:
+    world().run(world().meet, doing)

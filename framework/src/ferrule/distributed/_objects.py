@@ -31,7 +31,7 @@ def broadcast(world: World, doing: str, value: Any, source: int = 0) -> Any:
         world.meet(doing, len(packed))
         world.broadcast_(packed, source)
         return value
-    size = int(world.meet(doing)[0, source])
+    size = int(world.meet(doing, 0)[0, source])
     return _unpacked(world.broadcast_(zeros(size, dtype=uint8), source))
 
 

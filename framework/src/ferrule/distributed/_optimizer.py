@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
+import inspect
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any, Literal, get_args
+from typing import Any, Literal, cast, get_args
 
 from ferrule import _checks
 from ferrule._autograd import enable_grad
-from ferrule._dispatch import on_host
+from ferrule._dispatch import is_recording, on_host
 from ferrule._tensor import Tensor
-from ferrule.distributed._buckets import Bucket, Parcel, into_buckets
-from ferrule.distributed._collectives import broadcast
-from ferrule.distributed._reducer import SELECTIONS, Reducer
+from ferrule.distributed import _replicas
+from ferrule.distributed._averaging import SELECTIONS
+from ferrule.distributed._buckets import into_buckets
+from ferrule.distributed._reducer import Reducer
 from ferrule.distributed._startup import world
 from ferrule.nn import Module
 from ferrule.optim._hosted import hosted
@@ -43,31 +45,26 @@ class DistributedOptimizer(Optimizer, _hosted=False):
         self.optimizer, self.mode = optimizer, mode
         self.defaults, self.state = optimizer.defaults, optimizer.state
         self.param_groups = optimizer.param_groups
-        self._model, self._bucket_size, self._world = model, bucket_size, world()
-        self._turn = 0
-        self._copy_from_rank_0([*model.parameters(), *model.buffers(), *self._parameters()])
-        # "partial" exchanges parameters, and so leaves the reducer nothing to do.
-        exchanged = tuple if mode == "partial" else self._parameters
-        self._reducer = Reducer(self._world, exchanged, mode, spars or 0, bucket_size)
-
-    def _copy_from_rank_0(self, tensors: Iterable[Tensor]) -> None:
-        for tensor in dict.fromkeys(tensors):
-            broadcast(tensor)
+        self._model, self._bucket_size, self._turn = model, bucket_size, 0
+        _replicas.copy_from_rank_0([*model.parameters(), *model.buffers(), *self._parameters()])
+        self._reducer = Reducer(self._parameters, mode, spars or 0, bucket_size)
 
     def add_param_group(self, param_group: Group) -> None:
         self.optimizer.add_param_group(param_group)
-        self._copy_from_rank_0(self.param_groups[-1]["params"])
-        self._reducer.plan()
+        _replicas.copy_from_rank_0(self.param_groups[-1]["params"])
+        self._reducer.take_charge()
 
     @hosted
     def weigh(self, samples: float) -> None:
         """Says, before `backward`, how many samples this rank's loss is the mean of.
 
         Uneven batches then give exactly the gradient of one process. Otherwise ranks count alike.
+        The weights of batches under `no_sync` add up.
         """
         if not 0 <= samples < math.inf:
             raise ValueError(f"weigh: samples must be zero or more, got {samples}")
-        self._reducer.weight = float(samples)
+        self._reducer.take_charge()
+        self._reducer.weight.give(float(samples))
 
     @contextmanager
     def no_sync(self) -> Iterator[None]:
@@ -81,6 +78,7 @@ class DistributedOptimizer(Optimizer, _hosted=False):
 
     @hosted
     def zero_grad(self, set_to_none: bool = True) -> None:
+        self._reducer.take_charge()
         self._reducer.discard()
         if set_to_none:
             self.optimizer.zero_grad()  # A user's optimiser may not take the argument.
@@ -88,20 +86,36 @@ class DistributedOptimizer(Optimizer, _hosted=False):
             self.optimizer.zero_grad(set_to_none)
 
     def step(self, closure: Callable[[], Tensor] | None = None) -> Any:
-        """Takes the wrapped optimiser's step. Calls `closure` first, and returns its loss."""
-        loss = None
-        if closure is not None:
+        """Takes the wrapped optimiser's step. With a `closure`, returns this rank's loss."""
+        if closure is None:
+            return on_host(self._step)
+
+        def evaluate() -> Tensor:
             with enable_grad():
                 loss = closure()
-        on_host(self._step)
-        return loss
+            on_host(self._reducer.synchronize)
+            return loss
+
+        if is_recording() or not inspect.signature(self.optimizer.step).parameters:
+            loss = evaluate()
+            on_host(self._step)
+            return loss
+        result = cast(Any, self.optimizer).step(evaluate)
+        self._end_step()
+        return result
 
     def _step(self) -> None:
-        self._reducer.commit()
+        self._reducer.synchronize()
         self.optimizer.step()
-        if self.mode == "partial" and (buckets := self._buckets(self._trained())):
-            self._world.run(self._average, buckets[self._turn % len(buckets)])
-            self._turn += 1
+        self._end_step()
+
+    def _end_step(self) -> None:
+        self._reducer.commit()
+        if self.mode == "partial":
+            trained = [parameter for parameter in self._parameters() if parameter.requires_grad]
+            if buckets := into_buckets(trained, self._bucket_size):
+                _replicas.average(buckets[self._turn % len(buckets)])
+                self._turn += 1
 
     @hosted
     def average_model(self) -> None:
@@ -109,32 +123,18 @@ class DistributedOptimizer(Optimizer, _hosted=False):
 
         That is their running statistics, and in "partial" mode their parameters too.
         """
-        tensors = [buffer for buffer in self._model.buffers() if buffer.dtype.kind == "f"]
-        for bucket in self._buckets(tensors + (self._trained() if self.mode == "partial" else [])):
-            self._world.run(self._average, bucket)
-
-    def _trained(self) -> list[Tensor]:
-        return [parameter for parameter in self._parameters() if parameter.requires_grad]
-
-    def _buckets(self, tensors: list[Tensor]) -> list[Bucket]:
-        return into_buckets(tensors, self._bucket_size)
-
-    def _average(self, bucket: Bucket) -> None:
-        self._world.meet(f"averaging the model's {bucket.name}")
-        parcel = Parcel(bucket)
-        self._world.sum_(parcel.fill(bucket.members).div_(self._world.size))
-        for member, mean in parcel.views.items():
-            member.detach().copy_(mean)
+        parameters = self._parameters() if self.mode == "partial" else ()
+        _replicas.even_out([*self._model.buffers(), *parameters], self._bucket_size)
 
     def _agree_on_overflow(self, overflowed: bool) -> bool:
-        votes, _ = self._world.run(self._world.meet, "checking for overflow", overflowed)
+        (votes,) = world().run(world().meet, "checking for overflow", overflowed)
         if votes.any():
             self._reducer.discard()
         return bool(votes.any())
 
     def state_dict(self) -> dict[str, Any]:
         """The wrapped optimiser's, and what this rank has yet to send."""
-        carried = self._reducer.residuals
+        carried = self._reducer.residuals.settled
         residuals = {i: carried[p] for i, p in enumerate(self._parameters()) if p in carried}
         own = {"mode": self.mode, "turn": self._turn, "residuals": residuals}
         return self.optimizer.state_dict() | {"distributed": own}
@@ -149,7 +149,8 @@ class DistributedOptimizer(Optimizer, _hosted=False):
         if any(values.shape != parameter.shape for parameter, values in residuals.items()):
             raise ValueError("DistributedOptimizer: the state is for parameters of other shapes")
         self.optimizer.load_state_dict({k: v for k, v in state_dict.items() if k != "distributed"})
-        self._turn, self._reducer.residuals = own["turn"], residuals
+        self._reducer.discard()
+        self._turn, self._reducer.residuals.settled = own["turn"], residuals
 
 
 def _check_arguments(
@@ -159,6 +160,8 @@ def _check_arguments(
     if not isinstance(optimizer, Optimizer) or not isinstance(model, Module):
         got = " and ".join(type(value).__name__ for value in (optimizer, model))
         raise TypeError(f"{name}: expected an Optimizer and a Module, got {got}")
+    if isinstance(optimizer, DistributedOptimizer):
+        raise TypeError(f"{name}: the optimiser is wrapped already; pass its .optimizer")
     if any(getattr(module, "has_uninitialized_params", bool)() for module in model.modules()):
         raise ValueError(f"{name}: lazy layers have no weights to share yet; call the model once")
     if mode not in get_args(Mode):

@@ -1,151 +1,188 @@
-"""Averages gradients over the ranks, a bucket at a time, while backward is still running."""
+"""Averages gradients over the ranks, a bucket at a time, while backward is still running.
+
+Every rank must start its buckets in one order, whichever order its gradients come in. So only the
+reducer that was last put to use starts any during the pass, and the others follow by age.
+
+A bucket travels as a copy, and the means are written when the pass ends. Its gradients can change
+in between: if a nested pass adds to them, or the pass fails and the script runs another. The last
+bucket says so, and then all go again.
+"""
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future
+from typing import ClassVar, NamedTuple
 
-from ferrule._backward import HookHandle, after_backward
-from ferrule._ops.creation import tensor, zeros_like
+from ferrule._autograd import no_grad
+from ferrule._backward import after_backward
+from ferrule._ops.creation import zeros_like
 from ferrule._tensor import Tensor
-from ferrule.distributed import _compression
+from ferrule.distributed import _claims
+from ferrule.distributed._averaging import SELECTIONS, Averaging, Outcome
 from ferrule.distributed._buckets import Bucket, Parcel, into_buckets
-from ferrule.distributed._world import World
+from ferrule.distributed._ledgers import Residuals, Weight
+from ferrule.distributed._startup import world
 
-SELECTIONS = {"sparse_topk": _compression.largest, "sparse_threshold": _compression.at_least}
+_numbers = itertools.count(1)
+
+
+class _Shipment(NamedTuple):
+    bucket: Bucket
+    parcel: Parcel
+    grads: list[Tensor | None]  # kept alive, so that no others get their ids
+    stamp: list[object]
+    job: Future[Outcome]
 
 
 class Reducer:
+    _leader: ClassVar[int | None] = None  # an id, which keeps no model alive
+    _reached: ClassVar[set[Reducer]] = set()  # by the backward pass that is under way
+
     def __init__(
-        self,
-        world: World,
-        parameters: Callable[[], Iterable[Tensor]],
-        mode: str,
-        spars: float,
-        bucket_size: int,
+        self, parameters: Callable[[], Iterable[Tensor]], mode: str, spars: float, bucket_size: int
     ) -> None:
-        self._world, self._parameters = world, parameters
+        self._parameters, self._number = parameters, next(_numbers)
         self._mode, self._spars, self._bucket_size = mode, spars, bucket_size
         self.enabled = True
-        self.weight = 1.0
-        # What the sparse modes have yet to send. An exchange only proposes the next values, since
-        # its gradients may be dropped: after an overflow, or as a by-product of another loss.
-        self.residuals: dict[Tensor, Tensor] = {}
-        self._proposed: dict[Tensor, Tensor] = {}
+        self.weight, self.residuals = Weight(), Residuals()
         self._averaged = False
         self._planned_for: list[object] = []
-        self._hooks: list[HookHandle] = []
         self._buckets: list[Bucket] = []
-        self._parcels: dict[Bucket, Parcel] = {}
         self._position: dict[Tensor, int] = {}
-        # During a backward pass: how many gradients each bucket awaits, and the exchanges so far.
-        self._awaited: list[int] | None = None
-        self._jobs: list[Future[None]] = []
-        self.plan()
+        self._spare: dict[Bucket, Parcel] = {}
+        # During a backward pass: the gradients that each bucket awaits, and the buckets under way.
+        self._awaited: list[set[Tensor]] = []
+        self._shipments: list[_Shipment] = []
+        self.take_charge()
 
-    def plan(self) -> None:
-        """Follows parameters that were added, frozen, thawed or moved."""
-        trained = [parameter for parameter in self._parameters() if parameter._wants_grad]
-        summary: list[object] = [(id(p), p._array.device, p._array.dtype) for p in trained]
-        if summary == self._planned_for:
-            return
-        self._planned_for = summary
-        # Gradients arrive from the last layer to the first.
-        self._buckets = into_buckets(reversed(trained), self._bucket_size)
-        self._parcels = {bucket: Parcel(bucket) for bucket in self._buckets}
-        self._position = {p: i for i, bucket in enumerate(self._buckets) for p in bucket.members}
-        for hook in (*self._hooks, *_hooks_of_reducers(trained)):
-            hook.remove()
-        self._hooks = [p.register_post_accumulate_grad_hook(self._arrived) for p in trained]
+    def take_charge(self) -> None:
+        """Takes over the parameters that another optimiser lists too, and becomes the leader."""
+        Reducer._leader = id(self)
+        self._claim()
 
-    def _arrived(self, parameter: Tensor) -> None:
-        self._averaged = False
-        if not self.enabled:
-            return
-        if self._awaited is None:
-            self.plan()
-            self._awaited = [len(bucket.members) for bucket in self._buckets]
-        after_backward(self._finish)
-        if parameter in self._position:
-            self._awaited[self._position[parameter]] -= 1
-        # Every rank must start them in one order, whichever order its gradients came in.
-        while len(self._jobs) < len(self._buckets) and not self._awaited[len(self._jobs)]:
-            self._start_next("backward()")
+    def _claim(self) -> None:
+        for parameter in self._parameters():
+            if _claims.claim(parameter, self._arrived):
+                self._averaged = False
 
-    def _start_next(self, during: str) -> None:
-        bucket = self._buckets[len(self._jobs)]
-        parcel = self._parcels[bucket]
-        doing = f"{during}, averaging ({self._mode}) the gradients of {bucket.name}"
-        self._jobs.append(self._world.start(self._exchange, doing, bucket, parcel, self.weight))
-
-    def _finish(self, during: str = "backward()") -> None:
-        while len(self._jobs) < len(self._buckets):
-            self._start_next(during)
-        self._wait()
-        self._averaged = True
-
-    def _wait(self) -> None:
-        jobs, self._jobs, self._awaited = self._jobs, [], None
-        for job in jobs:
-            job.result()
+    def synchronize(self) -> None:
+        """The gradients are about to be used."""
+        self._claim()
+        if self._mode == "partial":
+            for parameter in self._parameters():
+                if parameter._grad is not None:
+                    self.weight.cancel_empty_batch_(parameter._grad)
+        elif not self._averaged:
+            self._finish("step() with no backward() before it")
 
     def commit(self) -> None:
-        """The gradients are about to be used."""
-        if not self._averaged:
-            self.plan()
-            self._finish("step() with no backward() before it")
-        self.residuals |= self._proposed
-        self.weight = 1.0
+        """The gradients have been used."""
+        self.residuals.accept()
+        self.weight = Weight()
         self.discard()
 
     def discard(self) -> None:
         """The gradients will not be used."""
-        self._wait()
-        self._proposed, self._averaged = {}, False
+        self.residuals.withdraw()
+        self.weight.release()
+        self._averaged = False
 
-    def _exchange(self, doing: str, bucket: Bucket, parcel: Parcel, weight: float) -> None:
+    def _arrived(self, parameter: Tensor) -> None:
+        self._averaged = False
+        if not self.enabled or self._mode == "partial":
+            self.weight.hold()
+            return
+        if self not in Reducer._reached:
+            Reducer._reached.add(self)
+            self._plan()
+            self._awaited = [set(bucket.members) for bucket in self._buckets]
+        after_backward(Reducer._finish_all)
+        if id(self) == Reducer._leader and parameter in self._position:
+            self._awaited[self._position[parameter]].discard(parameter)
+            while (at := len(self._shipments)) < len(self._buckets) - 1 and not self._awaited[at]:
+                self._send_next("backward()")
+
+    @staticmethod
+    def _finish_all() -> None:
+        def turn(reducer: Reducer) -> int:
+            return 0 if id(reducer) == Reducer._leader else reducer._number
+
+        for reducer in sorted(Reducer._reached, key=turn):
+            reducer._finish("backward()")
+
+    def _trained(self) -> tuple[list[Tensor], list[object]]:
+        """They may have been added, frozen, thawed, moved or taken over. So a summary, too."""
+        own = [p for p in self._parameters() if _claims.is_claimed(p, self._arrived)]
+        trained = [parameter for parameter in own if parameter._wants_grad]
+        return trained, [(id(p), p._array.device, p._array.dtype, p._array.shape) for p in trained]
+
+    def _plan(self) -> None:
+        trained, summary = self._trained()
+        if summary != self._planned_for:
+            self._planned_for, self._spare = summary, {}
+            # Gradients arrive from the last layer to the first.
+            self._buckets = into_buckets(reversed(trained), self._bucket_size)
+            self._position = {p: i for i, one in enumerate(self._buckets) for p in one.members}
+
+    def _finish(self, during: str) -> None:
+        if self not in Reducer._reached:
+            self._plan()
+        Reducer._reached.discard(self)
+        while True:
+            while len(self._shipments) < len(self._buckets):
+                self._send_next(during)
+            shipments, self._shipments = self._shipments, []
+            if not (shipments and shipments[-1].job.result().outdated):
+                break
+            self._plan()
+        for shipment in shipments:
+            self._deliver(shipment)
+        self.weight.release()
+        self._averaged = True
+
+    def _stamp(self, bucket: Bucket) -> list[object]:
+        grads = (parameter._grad for parameter in bucket.members)
+        marks = (None if grad is None else (id(grad), grad._storage.version) for grad in grads)
+        return [self.weight.total, *marks]
+
+    def _is_outdated(self) -> bool:
+        changed = any(sent.stamp != self._stamp(sent.bucket) for sent in self._shipments)
+        return changed or self._trained()[1] != self._planned_for
+
+    @no_grad()
+    def _send_next(self, during: str) -> None:
+        at = len(self._shipments)
+        bucket = self._buckets[at]
         grads = [parameter._grad for parameter in bucket.members]
-        absent = [grad is None for grad in grads]
-        weights, gaps = self._world.meet(doing, weight, any(absent))
-        # With no weight, even NaN must count for nothing.
-        vector = parcel.fill(grads if weight else [None] * len(grads))
-        share = weight / float(weights.sum()) if weight else 0.0
-        if self._mode in SELECTIONS:
-            vector.copy_(self._sparse_mean(bucket, vector.mul_(share * self._world.size)))
-        elif self._mode == "half":
-            vector.copy_(_compression.sum_in_float16(self._world, vector.mul_(share)))
-        else:
-            self._world.sum_(vector.mul_(share))
+        parcel = self._spare.pop(bucket, None) or Parcel(bucket)
+        self.weight.cancel_empty_batch_(parcel.fill(grads))
+        carried = map(self.residuals.of, bucket.members)
+        averaging = Averaging(
+            doing=f"{during}, averaging ({self._mode}) bucket {at + 1} of optimiser "
+            f"{self._number}: {bucket.name}",
+            mode=self._mode,
+            spars=self._spars,
+            vector=parcel.vector,
+            weight=self.weight.total,
+            absent=[grad is None for grad in grads],
+            carried=Parcel(bucket).fill(carried) if self._mode in SELECTIONS else None,
+            outdated=bucket is self._buckets[-1] and self._is_outdated(),
+        )
+        job = world().start(averaging, world())
+        self._shipments.append(_Shipment(bucket, parcel, grads, self._stamp(bucket), job))
 
-        unused = self._unused(absent) if gaps.all() else [False] * len(grads)
-        for (parameter, values), skip in zip(parcel.views.items(), unused, strict=True):
+    @no_grad()
+    def _deliver(self, shipment: _Shipment) -> None:
+        unused, unsent, _ = shipment.job.result()
+        for (parameter, mean), skip in zip(shipment.parcel.views.items(), unused, strict=True):
             # A sparse mode may just have sent what an unused parameter had carried forward.
-            if skip and not (self._mode in SELECTIONS and values.any()):
+            if skip and (unsent is None or not mean.any()):
                 continue
             if parameter._grad is None:
                 parameter._grad = zeros_like(parameter)
-            parameter._grad.copy_(values)
-
-    def _unused(self, absent: list[bool]) -> list[bool]:
-        """Those with no gradient on any rank, which must not have one of zeros."""
-        counts = self._world.sum_(tensor(absent).long())
-        return [count == self._world.size for count in counts.tolist()]
-
-    def _sparse_mean(self, bucket: Bucket, vector: Tensor) -> Tensor:
-        carried = [self._proposed.get(p, self.residuals.get(p)) for p in bucket.members]
-        vector = vector + Parcel(bucket).fill(carried)
-        chosen = SELECTIONS[self._mode](vector, self._spars)
-        total, left = _compression.sum_of_chosen(self._world, vector, chosen)
-        self._proposed.update(bucket.unpack(left))
-        return total / self._world.size
-
-
-def _hooks_of_reducers(parameters: list[Tensor]) -> list[HookHandle]:
-    """An optimiser that was replaced lives on in its hooks, and would go on communicating."""
-    return [
-        handle
-        for parameter in parameters
-        if parameter._hooks is not None
-        for handle, hook in parameter._hooks.after.items()
-        if isinstance(handle, HookHandle) and isinstance(getattr(hook, "__self__", None), Reducer)
-    ]
+            parameter._grad.copy_(mean)
+        if unsent is not None:
+            self.residuals.propose(shipment.bucket.unpack(unsent))
+        self._spare[shipment.bucket] = shipment.parcel

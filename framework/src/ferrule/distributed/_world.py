@@ -26,7 +26,7 @@ from ferrule.distributed import _transport
 
 _Result = TypeVar("_Result")
 
-_NOTICE = np.dtype([("doing", "S160"), ("numbers", np.float64, 2)])
+_NOTICE = np.dtype([("doing", "S152"), ("numbers", np.float64, 3)])
 _LONGEST_NAP = 1e-3
 
 
@@ -61,9 +61,10 @@ class World:
     def run(self, job: Callable[..., _Result], *args: Any) -> _Result:
         return self.start(job, *args).result()
 
-    def meet(self, doing: str, first: float = 0, second: float = 0) -> HostArray:
-        """Waits until every rank is `doing` this. Returns their first and their second numbers."""
-        own, notices = np.array([(doing, (first, second))], _NOTICE), np.empty(self.size, _NOTICE)
+    def meet(self, doing: str, *numbers: float) -> HostArray:
+        """Waits until every rank is `doing` this. Returns a row for each number, of up to three."""
+        own, notices = np.zeros(1, _NOTICE), np.empty(self.size, _NOTICE)
+        own["doing"], own["numbers"][0, : len(numbers)] = doing, numbers
         request = self._comm.Iallgather(own.view(np.uint8), notices.view(np.uint8))
         started = time.monotonic()
         # MPI's own wait spins, and would take the processor from the backward pass.
@@ -71,7 +72,7 @@ class World:
             time.sleep(min((time.monotonic() - started) / 50, _LONGEST_NAP))
         if (notices["doing"] != own["doing"]).any():
             raise RuntimeError(_disagreement(notices["doing"]))
-        return notices["numbers"].T
+        return notices["numbers"].T[: len(numbers)]
 
     def sum_(self, vector: Tensor) -> Tensor:
         self._sending(vector).sum_(vector)
