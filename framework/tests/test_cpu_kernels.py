@@ -199,7 +199,10 @@ def test_products_of_several_blocks_each_way(cpu, set_threads, sizes, orders):
 
 @quick
 @given(
-    st.data(), st.lists(st.sampled_from([1, 2, 3, 9, 70]), max_size=3), st.integers(1, 5), threads
+    st.data(),
+    st.lists(st.sampled_from([0, 1, 2, 3, 9, 70]), max_size=3),
+    st.integers(1, 5),
+    threads,
 )
 def test_copies_arithmetic_choices_and_sums_in_any_layout(
     cpu, set_threads, data, shape, more, count
@@ -244,3 +247,7 @@ def test_group_norm_survives_a_large_offset(cpu):
     groups = x.astype(np.float64).reshape(2, 2, -1)
     assert_close(mean, groups.mean(2), rtol=1e-7, atol=0)
     assert_close(rstd, 1 / groups.std(2), rtol=1e-6, atol=0)
+
+
+def test_an_empty_batch_sums_to_zero_over_dimensions_that_are_apart():
+    assert ferrule.zeros(0, 3, 4, 4).sum((0, 2)).tolist() == [[0] * 4] * 3

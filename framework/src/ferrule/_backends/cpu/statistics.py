@@ -43,7 +43,7 @@ class CpuStatistics(CpuArrays):
         order = order_of(x.strides)
         stored = x.transpose(order)
         places = [i for i, dim in enumerate(order) if dim in dims and x.shape[dim] != 1]
-        if not places or x.dtype != float32 or not stored.flags.c_contiguous:
+        if not (places and x.size and x.dtype == float32 and stored.flags.c_contiguous):
             return super().sum(x, dims)
         first, end = places[0], places[-1] + 1
         shape = [math.prod(stored.shape[a:b]) for a, b in ((0, first), (first, end), (end, None))]
