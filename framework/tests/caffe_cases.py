@@ -82,6 +82,9 @@ LAYERS = {
     "mvn across": block("MVN", "mvn", "across_channels: true"),
     "batch norm": block("BatchNorm", "batch_norm", "moving_average_fraction: 0.9 eps: 0.01"),
     "frozen batch norm": block("BatchNorm", "batch_norm", "use_global_stats: true"),
+    "batch norm of one value": block("Reshape", "reshape", "shape { dim: [1, -1] }", "x", "r")
+    + layer("BatchNorm", "", "r", "n")
+    + block("Reshape", "reshape", "shape { dim: [4, -1] }", "n"),
     "residual": layer("BatchNorm", "param { lr_mult: 0 } " * 3, "x", "n")
     + block("Scale", "scale", "bias_term: true", "n", "n")
     + layer("Eltwise", "", "n x", "y")

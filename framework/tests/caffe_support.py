@@ -10,6 +10,7 @@ import pytest
 pytest.importorskip("google.protobuf")
 lmdb = pytest.importorskip("lmdb")
 
+import ferrule  # noqa: E402
 from ferrule.caffe._schema import new  # noqa: E402
 
 
@@ -60,6 +61,19 @@ def write_mean(path, mean):
     sizes = dict(zip(["num", "channels", "height", "width"], (1, *mean.shape), strict=True))
     blob = new("Blob", data=[mean.astype("<f4").tobytes()], **sizes)
     Path(path).write_bytes(blob.SerializeToString())
+
+
+def write_hdf5(path, **datasets):
+    with pytest.importorskip("h5py").File(path, "w") as file:
+        for name, values in datasets.items():
+            file[name] = values
+
+
+def batches(text, count=1, **options):
+    """Each top of a net's data layers, over some batches."""
+    net = ferrule.caffe.load(write("net.prototxt", text), **options)
+    parts = zip(*(net.next_batch() for _ in range(count)), strict=True)
+    return [ferrule.cat(part).numpy() for part in parts]
 
 
 def write_idx(folder, part, images, labels):

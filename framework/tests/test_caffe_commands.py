@@ -17,8 +17,10 @@ from caffe_support import (
     inputs,
     layer,
     logged,
+    new,
     waves,
     write,
+    write_hdf5,
     write_lmdb,
 )
 
@@ -108,6 +110,118 @@ def test_a_signal_takes_a_snapshot_that_resumes_exactly(name):
     assert weights(end) == resumed
 
 
+@pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals")
+def test_ctrl_c_takes_a_snapshot_though_it_ended_the_reader_of_the_log():
+    write("solver.prototxt", SOLVER.replace("snapshot: 3", ""))
+    command = [sys.executable, "-m", "ferrule", *TRAIN, "--max-iter", "1000000"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as process:
+        try:
+            next(line for line in process.stdout if line.startswith(b"Iteration 2"))
+            process.stdout.close()
+            process.send_signal(signal.SIGINT)
+            assert process.wait() == 130
+        finally:
+            process.kill()
+    assert len(list(Path("out").glob("*.solverstate"))) == 1
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals")
+@pytest.mark.parametrize(
+    ("name", "effect", "status", "saved"),
+    [("SIGINT", "snapshot", 0, [1, 2]), ("SIGINT", "none", 0, [2]), ("SIGHUP", "stop", 129, [1])],
+)
+def test_flags_choose_what_signals_do(name, effect, status, saved, monkeypatch):
+    step = caffe.Solver.step
+    monkeypatch.setattr(
+        caffe.Solver, "step", lambda x: (signal.raise_signal(signal.Signals[name]), step(x))
+    )
+    assert main([*TRAIN, "-max_iter", "2", f"-{name.lower()}_effect", effect]) == status
+    assert [x for x in range(3) if Path(f"out/run_iter_{x}.solverstate").exists()] == saved
+
+
+def test_a_run_on_shuffled_hdf5_resumes_exactly():
+    for name, rows in ("a.h5", 7), ("b.h5", 4):
+        write_hdf5(name, data=waves((rows, 2, 5, 5), rows), label=np.arange(rows) % 4)
+    write("list", "a.h5\nb.h5")
+    options = 'hdf5_data_param { source: "list" batch_size: 3 shuffle: true }'
+    write("net.prototxt", layer("HDF5Data", options, "", "data label") + NET.partition("\n")[2])
+    assert main(TRAIN) == 0
+    expected = weights(9)
+    write("solver.prototxt", SOLVER.replace("random_seed: 1", "random_seed: 2"))
+    assert main([*TRAIN, "--snapshot", "out/run_iter_3.solverstate"]) == 0
+    assert weights(9) == expected
+
+
+def write_as_caffe(solver, suffix):
+    """Its history has each kind in turn, for all blobs: here three that are not learned."""
+    kept, blobs = solver._updater._history, list(solver.net.parameters())
+    history = [(kept[x][i] if x in kept else x.detach() * 0).numpy() for i in (0, 1) for x in blobs]
+    name = f"gone/caffe.caffemodel{suffix}"
+    if suffix:
+        named = solver.net.state_dict()
+        datasets = {"data/" + "/".join(k.split(".")[1:]): x.numpy() for k, x in named.items()}
+        write_hdf5("caffe.caffemodel.h5", **datasets)
+        datasets = {f"history/{number}": x for number, x in enumerate(history)}
+        write_hdf5("caffe.solverstate.h5", iter=[solver.iteration], learned_net=name, **datasets)
+    else:
+        solver.net.save_weights("caffe.caffemodel")
+        history = [{"shape": {"dim": x.shape}, "data": [x.tobytes()]} for x in history]
+        state = new("SolverState", iter=solver.iteration, learned_net=name, history=history)
+        Path("caffe.solverstate").write_bytes(state.SerializeToString())
+
+
+@pytest.mark.parametrize("suffix", ["", ".h5"])
+def test_a_snapshot_in_caffes_own_format_resumes(suffix, capsys):
+    write("net.prototxt", data(batch=11) + NET.partition("\n")[2].replace('"Dropout"', '"TanH"'))
+    solver = caffe.Solver(write("adam", SOLVER + 'type: "Adam" momentum: 0.9'))
+    solver.step(2)
+    write_as_caffe(solver, suffix)
+    solver.step(1)
+    expected, flags = weights(3), ["--snapshot", f"caffe.solverstate{suffix}", "--max-iter", "3"]
+    Path("out/run_iter_3.caffemodel").unlink()
+    assert main(["train", "--solver", "adam", *flags]) == 0
+    assert weights(3) == expected
+    assert main([*TRAIN, *flags]) == 1
+    assert "another type of solver" in capsys.readouterr().err
+
+
+def test_a_snapshot_that_is_cut_short_is_refused(capsys):
+    path = caffe.Solver("solver.prototxt").snapshot()
+    content = path.read_bytes()
+    for size in 0, 5, 100, len(content) - 1:
+        path.write_bytes(content[:size])
+        assert main([*TRAIN, "--snapshot", str(path)]) == 1
+        assert re.match("error: cannot resume .*is damaged", capsys.readouterr().err)
+
+
+def test_earlier_snapshots_are_not_replaced_unannounced(capsys):
+    assert main(TRAIN) == 0
+    written = Path("out/run_iter_9.solverstate").stat().st_ino
+    assert main([*TRAIN, "--snapshot", "out/run_iter_9.solverstate"]) == 0
+    assert Path("out/run_iter_9.solverstate").stat().st_ino == written
+    assert not capsys.readouterr().err
+    assert main([*TRAIN, "--snapshot", "out/run_iter_6.solverstate"]) == 0
+    assert re.search(r"will replace out.run_iter_9\.caffemodel", capsys.readouterr().err)
+
+
+def test_a_solver_with_no_mode_uses_the_cpu(monkeypatch):
+    monkeypatch.setattr(ferrule.cuda, "is_available", lambda: True)
+    write("solver.prototxt", SOLVER.replace("solver_mode: CPU", ""))
+    assert next(caffe.Solver("solver.prototxt").net.parameters()).device == ferrule.ones(1).device
+
+
+def test_the_weighted_loss_is_reported(capsys):
+    write("net.prototxt", NET + layer("HingeLoss", "loss_weight: 0.5", "y label", "more"))
+    write("solver.prototxt", SOLVER + "test_compute_loss: true")
+    assert main([*TRAIN, "--max-iter", "1"]) == 0
+    assert main(["test", "-model", "net.prototxt", "-weights", "out/run_iter_1.caffemodel"]) == 0
+    reports = re.findall(
+        r"(?s)[Ll]oss: (\S+).*?loss = (\S+).*?more = (\S+)", capsys.readouterr().out
+    )
+    totals, first, second = np.array(reports, float).T
+    assert (len(totals), totals) == (3, pytest.approx(first + second / 2, rel=1e-4))
+
+
 @pytest.mark.parametrize("suffix", ["caffemodel", "solverstate"])
 def test_test_scores_as_the_solver_does(suffix, capsys):
     write("net.prototxt", NET.replace("mirror: true", ""))
@@ -155,10 +269,14 @@ def test_a_bad_solver_is_one_message(old, new, message, capsys):
     assert re.match(f"error: .*{message}", capsys.readouterr().err)
 
 
-def test_a_label_out_of_range_in_a_later_batch_is_one_message(capsys):
+def test_a_label_out_of_range_in_a_later_batch_is_one_message_and_a_snapshot(capsys):
+    write("solver.prototxt", SOLVER.replace("snapshot: 3", ""))
     write_lmdb("db", waves((11, 2, 6, 7)), [0] * 10 + [4])
     assert main(TRAIN) == 1
     assert re.match("error: .*4 is out of range", capsys.readouterr().err)
+    write_lmdb("mended", waves((11, 2, 6, 7)), [0] * 11)
+    write("net.prototxt", NET.replace('"db"', '"mended"'))
+    assert main([*TRAIN, "--snapshot", "out/run_iter_3.solverstate"]) == 0
 
 
 def test_the_wrong_snapshot_is_refused(capsys):
@@ -179,10 +297,15 @@ def test_the_solver_names_weights_to_start_from_unless_a_flag_does(capsys):
     assert main([*TRAIN, "--snapshot", "out/run_iter_9.solverstate"]) == 0
 
 
-def test_a_layer_that_only_the_test_net_has_is_pointed_out(caplog):
+def test_a_layer_that_only_the_test_net_has_is_pointed_out_and_takes_weights(caplog):
     write("net.prototxt", NET + dense(1, top="z", more="include { phase: TEST }"))
     caffe.Solver("solver.prototxt")
     assert "Only a test net has layer 'InnerProduct z'" in caplog.text
+    net = caffe.load("net.prototxt")
+    with ferrule.no_grad():
+        list(net.parameters())[-1].fill_(5)
+    net.save_weights("w")
+    assert caffe.Solver("solver.prototxt", weights=["w"]).test()[0]["z"].tolist() == [[5]] * 3
 
 
 def test_a_missing_extra_is_named():
@@ -205,6 +328,11 @@ def test_time_prints_each_layer_and_writes_the_same_as_json(flags, capsys):
     assert f"Average Backward pass: {report['backward_ms']:.3f} ms." in text
     for column in ("forward_ms", "backward_ms"):
         assert 0 < sum(row[column] for row in report["layers"]) < report[column]
+
+
+def test_the_json_does_not_replace_the_model(capsys):
+    assert main(["time", "--model", "net.prototxt", "--json", "./net.prototxt"]) == 1
+    assert Path("net.prototxt").read_text() == NET
 
 
 def timed(capsys, *flags):

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from caffe_support import in_scratch_folder  # noqa: F401
+from caffe_support import in_scratch_folder, write, write_hdf5  # noqa: F401
 
 import ferrule
 from ferrule._cli import main
@@ -30,6 +30,12 @@ def fashion():
         pytest.skip("Debian's dataset-fashion-mnist is not installed")
     ferrule.manual_seed(0)
     return str(FASHION)
+
+
+def example(root, name):
+    if not (path := root / f"{name}.prototxt").exists():
+        pytest.skip(f"EXTERNAL_TEST_DATA has no caffe/{name}.prototxt")
+    return path
 
 
 def timed(path, capsys, *flags):
@@ -60,6 +66,45 @@ def test_a_net_whose_database_is_missing_is_timed_at_a_given_shape(root, capsys)
 def test_alexnet_is_timed(root, capsys):
     report = timed(root / "models/bvlc_alexnet/deploy.prototxt", capsys)
     assert (report["input_shapes"], len(report["layers"])) == ([[10, 3, 227, 227]], 23)
+
+
+@pytest.mark.slow
+def test_every_net_at_hand_is_timed(root, capsys):
+    paths = [x for x in root.rglob("*.prototxt") if "solver" not in x.name]
+    shapes = {"cifar10": "3,32,32", "mnist": "1,28,28", "hdf5": "4", "googlenet": "3,224,224"}
+    shapes |= {"siamese_train": "2,28,28", "surgery/conv": "1,9,9"}
+    for path in paths:
+        name = path.relative_to(root).as_posix()
+        shape = ["3,227,227", *(shape for word, shape in shapes.items() if word in name)][-1]
+        report = timed(path, capsys, "--input-shape", f"2,{shape}")
+        assert report["backward_ms"] > 0, name
+    assert paths
+
+
+@pytest.mark.slow
+def test_the_hdf5_example_learns(root, capsys):
+    net = example(root, "examples/hdf5_classification/nonlinear_train_val")
+    points = np.random.default_rng(0).normal(size=(500, 4))
+    for part, x in ("train", points[:400]), ("test", points[400:]):
+        write_hdf5(f"{part}.h5", data=x, label=x[:, 0] * x[:, 1] > 0)
+        write(f"{part}.txt", f"{part}.h5")
+    settings = "base_lr: 0.01 momentum: 0.9 max_iter: 999 test_iter: 10 test_interval: 999"
+    write("solver", f'net: "{net}" lr_policy: "fixed" random_seed: 0 {settings}')
+    assert main(["train", "--solver", "solver", "--data", "."]) == 0
+    assert accuracies(capsys.readouterr().out)[-1] > 0.9
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "nets"), [("siamese/mnist_siamese_solver", 1), ("mnist/mnist_autoencoder_solver", 2)]
+)
+def test_the_examples_that_do_not_classify_learn(name, nets, root, fashion, capsys):
+    solver = str(example(root, f"examples/{name}"))
+    assert main(["train", "-solver", solver, "-data", fashion, "-max_iter", "100"]) == 0
+    log = capsys.readouterr().out
+    losses = [float(x) for x in re.findall(r"Test net output #0: \S+ = (\S+)", log)]
+    assert len(set(losses)) == 2 * nets
+    assert max(losses[nets:]) < 0.7 * min(losses[:nets])
 
 
 @pytest.mark.slow

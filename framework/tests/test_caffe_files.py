@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from caffe_cases import block, conv, dense, pool
-from caffe_support import in_scratch_folder, inputs, layer, new, waves, write  # noqa: F401
+from caffe_support import in_scratch_folder, inputs, layer, new, waves, write, write_hdf5  # noqa: F401
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
@@ -71,10 +71,12 @@ def test_a_file_reads_alike_however_it_was_saved(content):
         ("layer {", "layers {} layer {", "both `layer` and the old `layers`"),
         ("layer {", "a { " * 5000, "line 5: net has no field 'a'"),
         ("tiny", "\0", "binary or UTF-16"),
+        ("layer {", "layers { layer {", "line 5: .*upgrade_net_proto_text"),
+        (NET, 'input: "x"', "has no shape"),
         (NET, "", "has no layers"),
         ("café", "-" * 2**23, "over 8 MiB"),
     ],
-    ids=range(17),
+    ids=range(19),
 )
 def test_a_bad_file_is_refused_with_its_cause(old, new, message):
     with pytest.raises(ValueError, match=rf"(?s)^net\.prototxt.*{message}"):
@@ -90,6 +92,8 @@ def test_a_bad_file_is_refused_with_its_cause(old, new, message):
         (layer("ReLU", "", "x", "y z"), "gives 1 tops, but names 2"),
         (layer("ReLU", "param {}"), "1 param blocks for its 0 blobs"),
         (layer("ReLU", "loss_weight: [1, 1]"), "loss_weight must be given once"),
+        (layer("Input"), "has tops, and no bottom"),
+        (layer("Reduction") + layer("EuclideanLoss", "", "y y", "z"), "batches of one size"),
         (layer("InnerProduct"), "needs a num_output"),
         (dense(2**31), "a blob has from 1 to 2,147,483,647 elements"),
         (dense(1, options='weight_filler { type: "he" }'), "no filler 'he'"),
@@ -112,7 +116,7 @@ def test_a_bad_file_is_refused_with_its_cause(old, new, message):
             "another lr_mult",
         ),
     ],
-    ids=range(20),
+    ids=range(22),
 )
 def test_a_bad_layer_is_named(text, message):
     with pytest.raises(ValueError, match=rf"^net\.prototxt: layer '.*' \(\w+\): .*{message}"):
@@ -175,6 +179,11 @@ def test_rules_choose_the_layers(state, kept):
     }
     text = X + "".join(layer("ReLU", rule, "x", top) for top, rule in rules.items())
     assert load(text, **state).outputs == list(kept)
+
+
+def test_the_stages_in_a_files_state_count_too():
+    text = 'state { stage: "s" }' + X + layer("ReLU", 'include { stage: ["s", "t"] }')
+    assert load(text, stages=["t"]).outputs == ["y"]
 
 
 def test_any_name_will_do_for_a_layer_and_inner_blobs_can_be_kept():
@@ -249,6 +258,16 @@ def test_weights_load_from_each_generation_of_file(generation):
     assert [x.tolist() for x in load(NET, weights="w").parameters()] == [weight.tolist(), [7, 8]]
 
 
+@pytest.mark.parametrize("name", ["w.caffemodel", "w.safetensors"])
+def test_layers_of_one_name_each_get_their_own_weights(name):
+    text = X + block("Scale", "scale", "filler { type: 'gaussian' }", "x", "x", "twin") * 2
+    net = load(text)
+    net.save_weights("w.caffemodel")
+    ferrule.save(net.state_dict(), "w.safetensors")
+    expected = [x.tolist() for x in net.parameters()]
+    assert [x.tolist() for x in load(text, weights=name).parameters()] == expected
+
+
 def test_weights_that_do_not_fit_change_nothing(caplog):
     first = dense(2, top="a", options="weight_filler { value: 1 }")
     load(X + first + dense(3, "a")).save_weights("w")
@@ -266,3 +285,10 @@ def test_weights_that_do_not_fit_change_nothing(caplog):
         Path("bad").write_bytes(content)
         with pytest.raises(ValueError, match=r"bad is not a \.caffemodel"):
             net.load_weights("bad")
+
+
+@pytest.mark.parametrize("name", ["data", "data/ip", "data/ip/w", "model_weights/ip/0"])
+def test_hdf5_that_is_not_caffes_is_refused(name):
+    write_hdf5("w.h5", **{name: [1, 2]})
+    with pytest.raises(ValueError, match=r"cannot read w\.h5 as Caffe's HDF5"):
+        load(NET, weights="w.h5")

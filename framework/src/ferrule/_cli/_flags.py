@@ -3,10 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import logging
-import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -55,27 +51,9 @@ def add_common(parser: argparse.ArgumentParser) -> None:
 
 
 def device(args: argparse.Namespace) -> str | None:
-    if args.gpu is None:
+    if not args.gpu:
         return None
     if args.gpu not in ("0", "all"):
         raise ValueError(f"--gpu takes only 0; choose a GPU by CUDA_VISIBLE_DEVICES={args.gpu}")
     ferrule.cuda.synchronize()  # With no GPU, this says why.
     return "cuda"
-
-
-@contextmanager
-def reporting() -> Iterator[None]:
-    """Prints the log, and makes messages of the other errors that a user can cause."""
-    progress, warnings = logging.StreamHandler(sys.stdout), logging.StreamHandler(sys.stderr)
-    progress.addFilter(lambda record: record.levelno < logging.WARNING)
-    warnings.setLevel(logging.WARNING)
-    log = logging.getLogger("ferrule.caffe")
-    before, log.handlers = (log.handlers, log.level), [progress, warnings]
-    log.setLevel(logging.INFO)
-    try:
-        yield
-    except (IndexError, MemoryError, ModuleNotFoundError) as error:
-        raise RuntimeError(str(error) or "out of memory") from error
-    finally:
-        log.handlers = before[0]
-        log.setLevel(before[1])

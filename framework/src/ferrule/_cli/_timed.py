@@ -88,13 +88,11 @@ def _filled_in(shape: Sequence[int | str | None] | None, like: Shape) -> Shape |
 
 
 def _caffe(path: Path, args: argparse.Namespace) -> Subject:
-    from ferrule.caffe._feeds import Sources
-    from ferrule.caffe._net import Net, net_state
-    from ferrule.caffe._prototxt import read_text
+    from ferrule.caffe._data import Sources
+    from ferrule.caffe._net import read_net
 
-    state = net_state(args.phase, args.stage, args.level or 0)
     sources = Sources(args.data, optional=True)
-    net = Net(read_text(path, "Net"), path, state, sources, args.input_shape)
+    net = read_net(path, args.phase, args.stage, args.level or 0, sources, args.input_shape)
     if args.weights:
         net.load_weights(args.weights)
     inputs = []
@@ -104,10 +102,7 @@ def _caffe(path: Path, args: argparse.Namespace) -> Subject:
         inputs += [
             x.requires_grad_(net._forces_backward) for x in batch or map(ferrule.rand, feed.shapes)
         ]
-    layers = {
-        f"layers.{key}": x.spec.name or key
-        for key, x in zip(net.layers, net._layers(), strict=True)
-    }
+    layers = {f"layers.{key}": name or key for key, name in net._names().items()}
     return Subject(
         net, inputs, layers, lambda out: [*out.outputs.values()] if out.loss is None else [out.loss]
     )

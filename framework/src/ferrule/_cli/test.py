@@ -7,6 +7,7 @@ import argparse
 import ferrule
 from ferrule._cli import _flags
 from ferrule._cli._flags import add_flag
+from ferrule._cli._reporting import reporting
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -16,7 +17,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     _flags.add_common(parser)
 
 
-@_flags.reporting()
+@reporting()
 def run(args: argparse.Namespace) -> int:
     from ferrule.caffe._scoring import Scorer, described
 
@@ -24,8 +25,9 @@ def run(args: argparse.Namespace) -> int:
     net = ferrule.caffe.load(
         args.model, args.weights, stages=args.stage, level=args.level or 0, data=args.data
     )
-    scores = Scorer(net.to(device))(args.iterations)
-    batch = next(iter(net.inputs.values()))[0]
+    scorer = Scorer(net.to(device))
+    scores = scorer(args.iterations)
+    batch, *_ = *next(iter(net.inputs.values())), 1
     print(f"The means over {args.iterations} batches of {batch}:")
-    print(*described(net, scores), sep="\n")
+    print(f"Loss: {scorer.loss:g}", *described(net, scores), sep="\n")
     return 0

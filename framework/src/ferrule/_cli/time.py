@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 import ferrule
 from ferrule._cli import _flags
 from ferrule._cli._flags import add_flag
+from ferrule._cli._reporting import reporting
 
 if TYPE_CHECKING:
     from ferrule._cli._timed import Subject
@@ -107,10 +108,13 @@ def _table(report: dict[str, Any]) -> str:
     return "\n".join(lines)
 
 
-@_flags.reporting()
+@reporting()
 def run(args: argparse.Namespace) -> int:
     from ferrule._cli._timed import subject_of
 
+    given = [_flags.path(name).resolve() for name in (args.model, args.weights) if name]
+    if args.json and (target := _flags.path(args.json).resolve()) in given and target.exists():
+        raise ValueError(f"--json {args.json} would replace a file that is to be read")
     device = _flags.device(args) or "cpu"
     report = _measure(subject_of(args), args, device)
     text = json.dumps(report, indent=2)

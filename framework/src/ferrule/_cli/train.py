@@ -9,14 +9,15 @@ import argparse
 import os
 import signal
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import ferrule
 from ferrule._cli import _flags
 from ferrule._cli._flags import add_flag
+from ferrule._cli._reporting import reporting
 
-_HANGUP = getattr(signal, "SIGHUP", None)
+_EFFECTS = {"sigint": "stop", "sighup": "snapshot"}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -32,23 +33,41 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add_flag(parser, "max-iter", type=_flags.positive, metavar="N", help="replaces the solver's")
     add_flag(parser, "snapshot-prefix", metavar="PATH", help="replaces the solver's")
+    for name, effect in _EFFECTS.items():
+        add_flag(
+            parser,
+            f"{name}-effect",
+            choices=["stop", "snapshot", "none"],
+            default=effect,
+            help=f"what {name.upper()} does (default: {effect})",
+        )
     _flags.add_common(parser)
 
 
+def _effects(args: argparse.Namespace) -> dict[int, str]:
+    chosen = {"SIGINT": args.sigint_effect, "SIGHUP": args.sighup_effect, "SIGTERM": "stop"}
+    return {getattr(signal, name): x for name, x in chosen.items() if hasattr(signal, name)}
+
+
 @contextmanager
-def _deferred_signals() -> Iterator[list[int]]:
-    """Collects them for the end of the iteration. A second Ctrl-C does not wait."""
+def _deferred_signals(effects: dict[int, str]) -> Iterator[list[int]]:
+    """Collects them for the end of the iteration. A second Ctrl-C to stop does not wait."""
     received: list[int] = []
 
     def note(number: int, _: Any) -> None:
         received.append(number)
-        if number == signal.SIGINT:
+        if number == signal.SIGINT and effects[number] == "stop":
             signal.signal(number, signal.default_int_handler)
-            # print() may be what was interrupted, and cannot be entered twice.
-            os.write(2, b"\nStopping after this iteration. Ctrl-C again quits with no snapshot.\n")
+            # print() may be what was interrupted, and Ctrl-C may have ended the pipe's reader.
+            with suppress(OSError):
+                os.write(
+                    2, b"\nStopping after this iteration. Ctrl-C again quits with no snapshot.\n"
+                )
 
-    numbers = [signal.SIGINT, signal.SIGTERM, *([_HANGUP] if _HANGUP else [])]
-    before = {number: signal.signal(number, note) for number in numbers}
+    before = {
+        number: signal.signal(number, signal.SIG_IGN if effect == "none" else note)
+        for number, effect in effects.items()
+    }
     try:
         yield received
     finally:
@@ -56,7 +75,7 @@ def _deferred_signals() -> Iterator[list[int]]:
             signal.signal(number, handler)
 
 
-@_flags.reporting()
+@reporting()
 def run(args: argparse.Namespace) -> int:
     if args.snapshot and args.weights:
         raise ValueError("give --snapshot to resume a run or --weights to start one, not both")
@@ -70,15 +89,16 @@ def run(args: argparse.Namespace) -> int:
         train_state={"stage": args.stage, "level": args.level},
     )
     for weights in args.weights:
-        solver.net.load_weights(weights)
+        solver.load_weights(weights)
     if args.snapshot:
         solver.restore(args.snapshot)
 
     def should_stop() -> bool:
-        while received and received[0] == _HANGUP:
+        while received and effects[received[0]] == "snapshot":
             received.pop(0)
             solver.snapshot()
         return bool(received)
 
-    with _deferred_signals() as received:
+    effects = _effects(args)
+    with _deferred_signals(effects) as received:
         return 0 if solver.solve(should_stop) else 128 + received[0]

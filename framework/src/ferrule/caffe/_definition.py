@@ -11,7 +11,16 @@ from ferrule.caffe._fields import OLD_TYPES
 from ferrule.caffe._layers import KINDS
 from ferrule.caffe._schema import Message, choice, new
 
-DATA_TYPES = ("Data", "DummyData", "ImageData", "Input", "MemoryData")
+# Each with the field that holds its parameters.
+DATA_TYPES = {
+    "Data": "data_param",
+    "DummyData": "dummy_data_param",
+    "HDF5Data": "hdf5_data_param",
+    "ImageData": "image_data_param",
+    "Input": "input_param",
+    "MemoryData": "memory_data_param",
+    "WindowData": "window_data_param",
+}
 
 _OLD_BLOB_FIELDS = {
     "param": "name",
@@ -31,7 +40,7 @@ def upgraded(net: Message, path: Path) -> Message:
         "Net", name=net.name, state=net.state, force_backward=net.force_backward, layer=layers
     )
     for layer in out.layer:
-        for block in (layer.data_param, layer.image_data_param):
+        for block in (layer.data_param, layer.image_data_param, layer.window_data_param):
             for field, value in block.ListFields():
                 if field.name in ("scale", "mean_file", "crop_size", "mirror"):
                     setattr(layer.transform_param, field.name, value)
@@ -91,9 +100,14 @@ def refuse_unknown_layers(layers: Iterable[Message], path: Path) -> None:
             close = difflib.get_close_matches(layer.type.lower(), known, 1, cutoff=0.8)
             hint = f" (did you mean {known[close[0]]!r}?)" if close else ""
             problems.append(f"layer {layer.name!r} has the unsupported type {layer.type!r}{hint}")
-    if problems:
+    if problems := list(dict.fromkeys(problems)):  # Each phase may have a layer of one name.
         more = [f"and {len(problems) - 20} more"] if len(problems) > 20 else []
         raise ValueError(f"{path}: " + "\n  ".join(problems[:20] + more))
+
+
+def source_options(layer: Message) -> Message:
+    """The parameters of a data layer."""
+    return getattr(layer, DATA_TYPES[layer.type])
 
 
 def label(layer: Message) -> str:

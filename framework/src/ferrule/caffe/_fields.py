@@ -31,6 +31,7 @@ BLOCKS = {
     "embed": f"{_WEIGHTS} input_dim:uint32",
     "exp": _EXPONENT,
     "flatten": "axis:int32=1 end_axis:int32=-1",
+    "hdf5_data": "source:string batch_size:uint32 shuffle:bool",
     "hinge_loss": "norm:Norm",
     "image_data": f"""source:string root_folder:string batch_size:uint32=1 shuffle:bool
         rand_skip:uint32 new_height:uint32 new_width:uint32 is_color:bool=true {_OLD_TRANSFORM}""",
@@ -58,6 +59,9 @@ BLOCKS = {
     "threshold": "threshold:float",
     "tile": "axis:int32=1 tiles:int32",
     "transform": f"{_OLD_TRANSFORM} mean_value:float* force_color:bool force_gray:bool",
+    "window_data": f"""source:string root_folder:string batch_size:uint32 {_OLD_TRANSFORM}
+        fg_threshold:float=0.5 bg_threshold:float=0.5 fg_fraction:float=0.25 context_pad:uint32
+        crop_mode:string=warp cache_images:bool""",
 }
 
 _ANY_LAYER = " ".join(
@@ -90,12 +94,13 @@ MESSAGES = {
         snapshot:int32 snapshot_prefix:string snapshot_after_train:bool=true snapshot_diff:bool
         snapshot_format:Format=BINARYPROTO weights:string*
         display:int32 average_loss:int32=1 debug_info:bool
-        solver_mode:Mode=GPU device_id:int32 random_seed:int64=-1 layer_wise_reduce:bool=true""",
+        solver_mode:Mode device_id:int32 random_seed:int64=-1 layer_wise_reduce:bool=true""",
     "Datum": """channels:int32#1 height:int32#2 width:int32#3 data:bytes#4 label:int32#5
         float_data:float*#6 encoded:bool#7""",
     # Packed numbers look like bytes on the wire, and as bytes they go to NumPy in one piece.
     "Blob": """num:int32#1 channels:int32#2 height:int32#3 width:int32#4 data:bytes*#5 shape:Shape#7
         double_data:bytes*#8""",
+    "SolverState": "iter:int32#1 learned_net:string#2 history:Blob*#3",
     # What matters of a .caffemodel, in each of its three generations.
     "Weights": "name:string#1 layers:OldStored*#2 layer:Stored*#100",
     "Stored": "name:string#1 type:string#2 blobs:Blob*#7",

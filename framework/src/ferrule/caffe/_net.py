@@ -12,12 +12,19 @@ import ferrule
 from ferrule import Tensor, nn
 from ferrule._layout import Shape
 from ferrule.caffe import _sharing
+from ferrule.caffe._data import Feed, Sources
 from ferrule.caffe._definition import DATA_TYPES, blaming, layers_in, upgraded
-from ferrule.caffe._feeds import Feed, Sources
 from ferrule.caffe._layers import Layer
 from ferrule.caffe._prototxt import read_text
 from ferrule.caffe._schema import Message, choice, new
-from ferrule.caffe._weights import fits, read_checkpoint, read_weights, write_weights
+from ferrule.caffe._weights import (
+    distinct,
+    fits,
+    is_checkpoint,
+    read_checkpoint,
+    read_weights,
+    write_weights,
+)
 
 PathLike: TypeAlias = str | os.PathLike[str]
 
@@ -69,7 +76,10 @@ class Net(nn.Module):
                 _complete_loss(spec, len(self.layers))
                 _check_names(spec, unread)
                 if spec.type in DATA_TYPES:
-                    feed = sources.open(spec, self._path, training, shapes)
+                    trains = (
+                        choice(spec, "phase") == "TRAIN" if spec.HasField("phase") else training
+                    )
+                    feed = sources.open(spec, self._path, trains, shapes)
                     self._feeds.append((spec, feed))
                     self.inputs.update(zip(spec.top, feed.shapes, strict=True))
                 else:
@@ -92,6 +102,10 @@ class Net(nn.Module):
 
     def _layers(self) -> list[Layer]:
         return [layer for layer in self.layers.children() if isinstance(layer, Layer)]
+
+    def _names(self) -> dict[str, str]:
+        """From the keys of `layers` to the names in the file."""
+        return {key: x.spec.name for key, x in zip(self.layers, self._layers(), strict=True)}
 
     def forward(self, *inputs: Tensor, keep: Iterable[str] = ()) -> Result:
         """`keep` names more blobs to return among the outputs."""
@@ -128,34 +142,39 @@ class Net(nn.Module):
 
         If one does not fit, nothing changes.
         """
-        names = {
-            key: layer.spec.name for key, layer in zip(self.layers, self._layers(), strict=True)
-        }
-        path = Path(path).expanduser()
-        is_ours = path.suffix in (".solverstate", ".safetensors")
-        stored = read_checkpoint(path, names) if is_ours else read_weights(path)
-        layers = [layer for layer in self._layers() if layer.blobs]
-        found = [layer for layer in layers if layer.spec.name in stored]
-        if layers and not found:
-            raise ValueError(f"{path} has weights for no layer of {self._path}")
-        problems = []
-        for layer in found:
-            have, got = ([x.shape for x in xs] for xs in (layer.blobs, stored[layer.spec.name]))
-            if len(have) != len(got) or not all(map(fits, got, have)):
-                problems.append(f"layer {layer.spec.name!r} has {have}, but the file has {got}")
-        if problems:
-            hint = "To learn a layer afresh, rename it."
-            raise ValueError("\n  ".join([f"{path} does not fit {self._path}:", *problems, hint]))
-        with ferrule.no_grad():
-            for layer in found:
-                for blob, values in zip(layer.blobs, stored[layer.spec.name], strict=True):
-                    blob.copy_(ferrule.from_numpy(values).reshape(blob.shape).to(blob.device))
-        if missing := [layer.spec.name for layer in layers if layer.spec.name not in stored]:
-            log.warning("%s has no weights for %s", path, ", ".join(missing))
+        load_weights([self], Path(path).expanduser())
 
     def save_weights(self, path: PathLike) -> None:
         """Writes a .caffemodel."""
         write_weights(Path(path).expanduser(), self.name, self._layers())
+
+
+def load_weights(nets: Sequence[Net], path: Path) -> None:
+    """Into a net, and into any test nets of its, which may have layers of their own."""
+    first = nets[0]
+    stored = read_checkpoint(path, first._names()) if is_checkpoint(path) else read_weights(path)
+    layers = [
+        pair
+        for net in nets
+        for pair in distinct((x.spec.name, x.blobs) for x in net._layers() if x.blobs).items()
+    ]
+    found = [(name, blobs) for name, blobs in layers if name in stored]
+    if layers and not found:
+        raise ValueError(f"{path} has weights for no layer of {first._path}")
+    problems = {}
+    for name, blobs in found:
+        have, got = ([x.shape for x in xs] for xs in (blobs, stored[name]))
+        if len(have) != len(got) or not all(map(fits, got, have)):
+            problems[name] = f"layer {name!r} has {have}, but the file has {got}"
+    if problems:
+        lines = [*problems.values(), "To learn a layer afresh, rename it."]
+        raise ValueError("\n  ".join([f"{path} does not fit {first._path}:", *lines]))
+    values = {x: y for name, blobs in found for x, y in zip(blobs, stored[name], strict=True)}
+    with ferrule.no_grad():
+        for blob, array in values.items():
+            blob.copy_(ferrule.from_numpy(array).reshape(blob.shape).to(blob.device))
+    if missing := {name: None for name, blobs in layers if not values.keys() >= set(blobs)}:
+        log.warning("%s has no weights for %s", path, ", ".join(missing))
 
 
 def _complete_loss(spec: Message, position: int) -> None:
@@ -179,11 +198,21 @@ def _check_names(spec: Message, known: dict[str, bool]) -> None:
             raise ValueError(f"there is already a top called {name!r}")
 
 
-def net_state(phase: str, stages: Iterable[str] = (), level: int = 0) -> Message:
+def read_net(
+    path: Path,
+    phase: str,
+    stages: Iterable[str],
+    level: int,
+    sources: Sources,
+    shapes: Sequence[Shape],
+) -> Net:
+    """The stages are added to those of the file's own `state`."""
     if phase.upper() not in ("TRAIN", "TEST"):
         raise ValueError(f"the phase is TRAIN or TEST, got {phase!r}")
-    stages = [stages] if isinstance(stages, str) else stages
-    return new("State", phase=phase.upper(), stage=stages, level=level)
+    definition = read_text(path, "Net")
+    stages = [*definition.state.stage, *([stages] if isinstance(stages, str) else stages)]
+    state = new("State", phase=phase.upper(), stage=stages, level=level)
+    return Net(definition, path, state, sources, shapes)
 
 
 def load(
@@ -201,7 +230,7 @@ def load(
     `data` is a folder that stands in for its databases. `input_shapes` stand in for its inputs'.
     """
     path, sources = Path(path).expanduser(), Sources(Path(data).expanduser() if data else None)
-    net = Net(read_text(path, "Net"), path, net_state(phase, stages, level), sources, input_shapes)
+    net = read_net(path, phase, stages, level, sources, input_shapes)
     if weights is not None:
         net.load_weights(weights)
     return net

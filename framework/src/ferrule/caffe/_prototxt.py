@@ -1,4 +1,4 @@
-"""Reading .prototxt files, and finding the files that they name."""
+"""Reading .prototxt files."""
 
 from __future__ import annotations
 
@@ -59,24 +59,11 @@ def _unknown_field(owner: str, name: str, kind: str) -> str:
     def fields(message: str) -> list[str]:
         return re.findall(r"(\w+):", MESSAGES[message])
 
+    if (owner, name) == ("OldLayer", "layer"):
+        return "`layers { layer {` is Caffe's first syntax; convert it with upgrade_net_proto_text"
     reason = f"{owner.lower()} has no field {name!r}"
     other = "Solver" if kind == "Net" else "Net"
     if owner == kind and name in fields(other):
         return f"{reason}; this looks like a {other.lower()}'s file"
     close = difflib.get_close_matches(name, fields(owner), 1)
     return reason + (f"; did you mean {close[0]!r}?" if close else "")
-
-
-def locate(name: str, named_in: Path) -> Path | None:
-    """Caffe's paths start at the folder that it is run from. That is often one above the file."""
-    if not name:
-        return None
-    path, folders = Path(name).expanduser(), named_in.absolute().parents
-    candidates = [path, *(folder / path for folder in folders), folders[0] / path.name]
-    return next((candidate for candidate in candidates if candidate.exists()), None)
-
-
-def find(name: str, named_in: Path, hint: str = "") -> Path:
-    if (path := locate(name, named_in)) is None:
-        raise FileNotFoundError(f"{named_in} names {name!r}, which does not exist{hint}")
-    return path

@@ -4,58 +4,27 @@ from __future__ import annotations
 
 import logging
 import math
-import tempfile
+import shlex
 import time
-from collections import deque
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import ferrule
 from ferrule import Tensor
-from ferrule.caffe._feeds import Sources
+from ferrule.caffe._data import Sources
 from ferrule.caffe._fillers import Values
-from ferrule.caffe._net import Net, PathLike
-from ferrule.caffe._prototxt import find
+from ferrule.caffe._net import Net, PathLike, load_weights
+from ferrule.caffe._paths import find
 from ferrule.caffe._rates import rate
 from ferrule.caffe._schema import choice
 from ferrule.caffe._scoring import Scorer, described
+from ferrule.caffe._snapshots import Progress, check_writable, earlier_weights, read_caffe_state
 from ferrule.caffe._solver_file import nets_of, read_solver
 from ferrule.caffe._updates import Updater
+from ferrule.caffe._weights import is_checkpoint
 
 log = logging.getLogger("ferrule.caffe")
-
-_VERSION = 1
-
-
-class _Progress:
-    """How far a run has come, through its iterations and through its data."""
-
-    def __init__(self, nets: list[Net], average_loss: int) -> None:
-        self.iteration = 0
-        self.losses: deque[float] = deque(maxlen=average_loss)
-        self._feeds = {
-            f"{number}/{spec.name}/{'/'.join(spec.top)}": feed
-            for number, net in enumerate(nets)
-            for spec, feed in net._feeds
-        }
-
-    def state_dict(self) -> dict[str, Any]:
-        return {
-            "version": _VERSION,
-            "iteration": self.iteration,
-            "losses": list(self.losses),
-            "places": {name: feed.tell() for name, feed in self._feeds.items()},
-        }
-
-    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        if (version := state_dict["version"]) > _VERSION:
-            raise ValueError(f"it has format version {version}; upgrade ferrule")
-        self.iteration = state_dict["iteration"]
-        self.losses = deque(state_dict["losses"], self.losses.maxlen)
-        for name, feed in self._feeds.items():
-            if place := state_dict["places"].get(name):
-                feed.seek(place)
 
 
 class Solver:
@@ -83,14 +52,15 @@ class Solver:
             lacks = "weights to learn" if self.net.loss_weights else "loss"
             raise ValueError(f"{self.net._path} has no {lacks} in the TRAIN phase")
         for name in (name for names in p.weights for name in names.split(",")):
-            self.net.load_weights(find(name.strip(), self._path))
+            self.load_weights(find(name.strip(), self._path))
         nets, device = [self.net, *self.test_nets], device or self._device()
         for net in nets:
             net.to(device)
         self._scorers = list(map(Scorer, self.test_nets))
         self._learn = ferrule.compile(_learner(self.net))
         self._updater = Updater(p, self.net._learned)
-        self._progress = _Progress(nets, p.average_loss)
+        self._progress = Progress(nets, p.average_loss)
+        self._saved: Path | None = None
         self._checkpoint = ferrule.Checkpoint(
             net=self.net, updater=self._updater, progress=self._progress
         )
@@ -132,21 +102,27 @@ class Solver:
         return loss
 
     def solve(self, should_stop: Callable[[], bool] = lambda: False) -> bool:
-        """Trains up to `max_iter`, and returns True. If told to stop first, takes a snapshot."""
+        """Trains up to `max_iter`, and returns True.
+
+        If told to stop first, or if the data fails, takes a snapshot.
+        """
         p, start = self._options, self.iteration
-        if p.snapshot or p.snapshot_after_train:
-            _check_writable(self._snapshot_path("").parent)
-        if choice(p, "snapshot_format") == "HDF5":
-            log.warning("The solver asks for HDF5, but snapshots will be in the usual formats")
+        self._check_snapshots()
         log.info("Solving %s, with the %s policy", self.net.name or self.net._path, p.lr_policy)
-        while self.iteration < p.max_iter and not should_stop():
-            self.step()
+        try:
+            while self.iteration < p.max_iter and not should_stop():
+                self.step()
+        except (IndexError, OSError, ValueError):  # from bad data, which leaves the weights sound
+            self.net.zero_grad()
+            if self.iteration > start:
+                self._snapshot_once()
+            raise
         stopped = self.iteration < p.max_iter
-        is_saved = self.iteration > start and self._is_due(p.snapshot)
-        if (stopped or p.snapshot_after_train) and not is_saved:
-            self.snapshot()
+        if stopped or p.snapshot_after_train:
+            self._snapshot_once()
         if stopped:
-            log.info("Stopped. To go on, add: --snapshot %s", self._snapshot_path(".solverstate"))
+            state = shlex.quote(str(self._snapshot_path(".solverstate")))
+            log.info("Stopped. To go on, add: --snapshot %s", state)
             return False
         if self._progress.losses:
             log.info("Iteration %d, loss = %g", self.iteration, self._smoothed_loss())
@@ -154,12 +130,29 @@ class Solver:
         log.info("Optimization Done.")
         return True
 
+    def _check_snapshots(self) -> None:
+        p, first = self._options, self._snapshot_path("")
+        if choice(p, "snapshot_format") == "HDF5":
+            log.warning("The solver asks for HDF5, but snapshots will be in the usual formats")
+        if not p.snapshot and not p.snapshot_after_train:
+            return
+        check_writable(first.parent)
+        for number, path in earlier_weights(first):
+            is_due = (p.snapshot and number % p.snapshot == 0) or (
+                p.snapshot_after_train and number == p.max_iter
+            )
+            if is_due and self.iteration < number <= p.max_iter:
+                log.warning("This run will replace %s; to keep it, pass --snapshot-prefix", path)
+                return
+
     def test(self) -> list[dict[str, Values]]:
         """The mean of each output of each test net, over its `test_iter` batches."""
         scores = []
         for number, scorer in enumerate(self._scorers):
             log.info("Iteration %d, Testing net (#%d)", self.iteration, number)
             scores.append(scorer(self._options.test_iter[number]))
+            if self._options.test_compute_loss:
+                log.info("Test loss: %g", scorer.loss)
             for position, text in enumerate(described(scorer.net, scores[-1])):
                 log.info("    Test net output #%d: %s", position, text)
         return scores
@@ -169,20 +162,47 @@ class Solver:
         weights, state = self._snapshot_path(".caffemodel"), self._snapshot_path(".solverstate")
         self._checkpoint.save(state)
         self.net.save_weights(weights)
+        self._saved = state.resolve()
         log.info("Snapshotting to %s and %s", weights, state)
         return state
 
+    def _snapshot_once(self) -> None:
+        """Leaves alone the file that was just written, or just resumed from."""
+        if self._snapshot_path(".solverstate").resolve() != self._saved:
+            self.snapshot()
+
+    def load_weights(self, path: PathLike) -> None:
+        """As `Net.load_weights`, for the test nets as well."""
+        load_weights([self.net, *self.test_nets], Path(path).expanduser())
+
     def restore(self, path: PathLike) -> None:
-        """Goes on from a snapshot, exactly as the run that wrote it would have."""
-        try:
-            self._checkpoint.load(path)
-        except (RuntimeError, ValueError) as error:
+        """Goes on from a snapshot, exactly as the run that wrote it would have.
+
+        One of Caffe's own holds no place in the data, and no random numbers.
+        """
+        path = Path(path).expanduser()
+        if ".caffemodel" in path.suffixes:
             raise ValueError(
-                f"cannot resume from {path}: {error}\nA snapshot is a .solverstate that ferrule "
-                "wrote for this net. To start from a .caffemodel, use --weights"
-            ) from error
+                f"cannot resume from {path}; to start from a .caffemodel, use --weights"
+            )
+        try:
+            if is_checkpoint(path):
+                self._checkpoint.load(path)
+            else:
+                self._restore_caffes(path)
+        except (RuntimeError, ValueError) as error:
+            raise ValueError(f"cannot resume from {path}: {error}") from error
         self._last_shown = self.iteration, time.perf_counter()
+        self._saved = path.resolve()
         log.info("Resuming from %s, at iteration %d", path, self.iteration)
+
+    def _restore_caffes(self, path: Path) -> None:
+        state = read_caffe_state(path)
+        blobs = list(dict.fromkeys(x for layer in self.net._layers() for x in layer.blobs))
+        history = self._updater.state_of(blobs, state.history)
+        self.load_weights(state.weights)
+        self._updater.load_state_dict(history)
+        self._progress.iteration = state.iteration
 
     def _snapshot_path(self, suffix: str) -> Path:
         given = self._options.snapshot_prefix
@@ -217,14 +237,3 @@ def _learner(net: Net) -> Callable[..., tuple[dict[str, Tensor], Tensor]]:
         return {name: top.detach() for name, top in outputs.items()}, loss.detach()
 
     return learn
-
-
-def _check_writable(folder: Path) -> None:
-    """Now, and not after hours of training."""
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=folder).close()
-    except OSError as error:
-        raise OSError(
-            f"cannot write snapshots in {folder} ({error.strerror}); pass --snapshot-prefix"
-        ) from None

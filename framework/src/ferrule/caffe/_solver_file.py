@@ -5,9 +5,10 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Any
 
-from ferrule.caffe._feeds import Sources
+from ferrule.caffe._data import Sources
 from ferrule.caffe._net import Net
-from ferrule.caffe._prototxt import find, read_text
+from ferrule.caffe._paths import find
+from ferrule.caffe._prototxt import read_text
 from ferrule.caffe._rates import check_policy
 from ferrule.caffe._schema import Message, new
 from ferrule.caffe._updates import checked_type

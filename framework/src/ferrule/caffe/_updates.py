@@ -8,8 +8,11 @@ from typing import Any, NamedTuple
 
 import ferrule
 from ferrule import Tensor
+from ferrule.caffe._fillers import Values
 from ferrule.caffe._schema import Message, choice
 from ferrule.caffe._sharing import Learned
+from ferrule.caffe._weights import fits
+from ferrule.nn import Parameter
 from ferrule.optim._adam import AdamOptions, adam_
 from ferrule.optim._batched import _as_buffer
 from ferrule.optim._gradients import scale_all_, sum_of_squares
@@ -133,6 +136,15 @@ class Updater:
     def state_dict(self) -> dict[str, Any]:
         """Holds no settings: a run is often resumed by a solver with a lower rate."""
         return {"type": self._type, "history": list(self._history.values())}
+
+    def state_of(self, blobs: list[Parameter], history: list[Values]) -> dict[str, Any]:
+        """A `state_dict` of Caffe's history, which has every blob, learned or not."""
+        shapes = [blob.shape for blob in blobs] * _TYPES[self._type][1]
+        if len(history) != len(shapes) or not all(map(fits, (x.shape for x in history), shapes)):
+            raise ValueError("it is damaged, or from another net or another type of solver")
+        tensors = [ferrule.from_numpy(x).reshape(to) for x, to in zip(history, shapes, strict=True)]
+        kept: dict[Tensor, Any] = {x: tensors[i :: len(blobs)] for i, x in enumerate(blobs)}
+        return {"type": self._type, "history": [kept[blob] for blob in self._history]}
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         if state_dict["type"] != self._type:

@@ -38,8 +38,10 @@ def _divisor(p: Message, default: str, batch: int, labels: Tensor) -> Tensor | i
 
 
 def _paired(x: Tensor, target: Tensor) -> Tensor:
-    if x.numel() != target.numel() or x.shape[:1] != target.shape[:1]:
-        raise ValueError(f"its bottoms must be of one size, got {x.shape} and {target.shape}")
+    if not x.ndim or x.numel() != target.numel() or x.shape[:1] != target.shape[:1]:
+        raise ValueError(
+            f"its bottoms must be batches of one size, got {x.shape} and {target.shape}"
+        )
     return target.reshape(x.shape)
 
 

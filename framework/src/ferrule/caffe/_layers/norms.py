@@ -24,7 +24,10 @@ def batch_norm(layer: Layer, x: Tensor) -> Tensor:
         factor = divisor.reciprocal().masked_fill(divisor == 0, 0)
         return F.batch_norm(x, means * factor, variances * factor, eps=p.eps)
     mean, variance = ferrule.zeros_like(means), ferrule.zeros_like(variances)
-    out = F.batch_norm(x, mean, variance, training=True, momentum=1, eps=p.eps)
+    if x.numel() > len(means):
+        out = F.batch_norm(x, mean, variance, training=True, momentum=1, eps=p.eps)
+    else:  # The op refuses one value for each channel, as a batch of one gives after pooling.
+        out, mean = x * 0, x.detach().flatten()
     for total, latest in (means, mean), (variances, variance), (divisor, 1):
         total.copy_(total * p.moving_average_fraction + latest)
     return out

@@ -7,22 +7,21 @@ import math
 import weakref
 from abc import ABC, abstractmethod
 from pathlib import Path
-from typing import IO, Any, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
 import ferrule
 from ferrule._extras import require
-from ferrule._random import stream
+from ferrule._random import generator, stream
+from ferrule.caffe._data.files import decode_image, listed_image, numbered_lines, resized
 from ferrule.caffe._fillers import Values
 from ferrule.caffe._schema import Message, decode
-from ferrule.data._images import _FORMATS
-from ferrule.nn import functional as F
 
 Record: TypeAlias = tuple[Values, int]  # an image of shape (C, H, W), and its label
 
-# A process may have each database open only once.
-_databases: weakref.WeakValueDictionary[Path, Any] = weakref.WeakValueDictionary()
+# A process may have each database open only once. They go by inode, since one may be made again.
+_databases: weakref.WeakValueDictionary[tuple[int, int], Any] = weakref.WeakValueDictionary()
 
 
 class Records(ABC):
@@ -56,28 +55,44 @@ class Arrays(Records):
         return self.images[position], self._labels[position]
 
 
+class Pairs(Records):
+    """As Caffe's siamese example makes them: two images as channels, and 1 if of one class."""
+
+    def __init__(self, arrays: Arrays) -> None:
+        self._arrays, count = arrays, len(arrays.images)
+        self._pairs = stream(0).integers(count, size=(count, 2))  # the same in every run
+
+    def at(self, position: int) -> Record:
+        (a, of_a), (b, of_b) = map(self._arrays.at, self._pairs[position % len(self._pairs)])
+        return np.concatenate([a, b]), int(of_a == of_b)
+
+
 class Database(Records):
     """An LMDB of Caffe's `Datum` messages, in the order of their keys."""
 
     def __init__(self, path: Path, mode: str | None) -> None:
         if (path / "CURRENT").exists():
-            raise ValueError(f"{path} is a LevelDB; make it again with Caffe's --backend=lmdb")
+            raise ValueError(
+                f"{path} is a LevelDB, which is not read; make it again as an LMDB, or pass "
+                "--data DIR with IDX or CIFAR files"
+            )
         self._lmdb = require("lmdb", "caffe", "Reading an LMDB")
         self._path, self._mode = path, mode
         try:
             self._open(path.resolve())
-        except self._lmdb.Error as error:
+        except (self._lmdb.Error, FileNotFoundError) as error:
             raise ValueError(f"{path} is not an LMDB that can be read ({error})") from None
         if not self._count:
             raise ValueError(f"{path} holds no records")
         self._index = self._count
 
     def _open(self, path: Path) -> None:
-        self._database = _databases.get(path) or self._lmdb.open(
+        file = path / "data.mdb" if path.is_dir() else path
+        key = file.stat().st_dev, file.stat().st_ino
+        self._database = _databases[key] = _databases.get(key) or self._lmdb.open(
             str(path), subdir=path.is_dir(), readonly=True, lock=False
         )
-        _databases[path] = self._database
-        stat, file = self._database.stat(), path / "data.mdb" if path.is_dir() else path
+        stat = self._database.stat()
         # Reading past the end of a mapped file would kill the process.
         if file.stat().st_size < (self._database.info()["last_pgno"] + 1) * stat["psize"]:
             raise ValueError(f"{file} is cut short; copy or make it again")
@@ -99,7 +114,7 @@ class Database(Records):
     def _parse(self, content: bytes, name: str) -> Record:
         datum = decode("Datum", content, f"{name} is not one of Caffe's Datum messages")
         if datum.encoded:
-            return _decode_image(io.BytesIO(datum.data), self._mode, name), datum.label
+            return decode_image(io.BytesIO(datum.data), self._mode, name), datum.label
         values: Values = np.frombuffer(datum.data, np.uint8)
         if not values.size:
             values = np.array(datum.float_data, np.float32)
@@ -113,16 +128,15 @@ class ImageList(Records):
     """A text file with a line for each image: its path, a space and its label."""
 
     def __init__(self, path: Path, options: Message) -> None:
-        self._options, self._entries = options, []
-        for number, line in enumerate(path.read_text(encoding="utf-8-sig").splitlines(), 1):
-            if words := line.strip().rsplit(None, 1):
-                if len(words) < 2 or not words[1].removeprefix("-").isdecimal():
-                    raise ValueError(f"{path}, line {number}: expected a path and then a label")
-                self._entries.append((Path(options.root_folder + words[0]), int(words[1])))
-        if not self._entries:
-            raise ValueError(f"{path} lists no images")
+        self._path, self._options, self._entries = path, options, []
+        for number, line in numbered_lines(path):
+            *name, label = line.rsplit(None, 1)
+            if not name or not label.removeprefix("-").isdecimal():
+                raise ValueError(f"{path}, line {number}: expected a path and then a label")
+            self._entries.append((options.root_folder + name[0], int(label)))
         if bool(options.new_height) != bool(options.new_width):
             raise ValueError("give both new_height and new_width, or neither")
+        self.seed = int(generator().integers(2**63))
         self._shuffled: tuple[tuple[int, int], Values] | None = None
 
     def at(self, position: int) -> Record:
@@ -132,23 +146,6 @@ class ImageList(Records):
                 order = stream(self.seed, epoch).permutation(len(self._entries))
                 self._shuffled = (self.seed, epoch), order
             index = self._shuffled[1][index]
-        path, label = self._entries[index]
-        image = _decode_image(path, "RGB" if p.is_color else "L", str(path))
-        if p.new_height:  # Pillow would smooth as it shrinks, which OpenCV in Caffe does not.
-            batch, size = (
-                ferrule.tensor(image[None].astype(np.float32)),
-                (p.new_height, p.new_width),
-            )
-            image = F.interpolate(batch, size, mode="bilinear")[0].round().numpy()
-        return image, label
-
-
-def _decode_image(file: Path | IO[bytes], mode: str | None, name: str) -> Values:
-    """Colours come as Caffe has them: blue, green, red."""
-    pillow = require("PIL.Image", "caffe", "Decoding images")
-    try:
-        with pillow.open(file, formats=_FORMATS) as image:
-            pixels = np.atleast_3d(image.convert(mode or ("L" if image.mode == "L" else "RGB")))
-    except (OSError, ValueError, SyntaxError, pillow.DecompressionBombError) as error:
-        raise ValueError(f"cannot read {name} as an image ({error})") from None
-    return pixels.transpose(2, 0, 1)[::-1]
+        name, label = self._entries[index]
+        image = listed_image(name, self._path, "RGB" if p.is_color else "L")
+        return resized(image, p.new_height, p.new_width) if p.new_height else image, label
