@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import os
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -23,7 +24,7 @@ _FOREIGN = {
 
 
 def read(source: Source) -> tuple[ModelProto, Path | None]:
-    """The model, and the folder that its external data must be in."""
+    """The model, and its path if it has one."""
     if isinstance(source, ModelProto):
         return _whole(source, b""), None
     if isinstance(source, bytes):
@@ -32,7 +33,7 @@ def read(source: Source) -> tuple[ModelProto, Path | None]:
         raise TypeError(
             f"load: expected a path, bytes or a ModelProto, got {type(source).__name__}"
         )
-    return _parsed(Path(source).read_bytes()), Path(source).absolute().parent
+    return _parsed(Path(source).read_bytes()), Path(source).absolute()
 
 
 def _parsed(data: bytes) -> ModelProto:
@@ -72,24 +73,35 @@ def _foreign(data: bytes, otherwise: str) -> ValueError:
     return ValueError(f"not an ONNX model: {reason}")
 
 
-def array_of(stored: TensorProto, folder: Path | None) -> Array:
+def array_of(stored: TensorProto, model_path: Path | None) -> Array:
+    folder = ""
     if external_data_helper.uses_external_data(stored):
-        _check_location(stored, folder)
+        file = _data_file(stored, model_path)
+        folder, stored = str(file.parent), copy.copy(stored)
+        for entry in stored.external_data:
+            if entry.key == "location":
+                entry.value = file.name
     try:
         if min(stored.dims, default=0) < 0:
             raise ValueError(f"its shape is {list(stored.dims)}")
-        return numpy_helper.to_array(stored, str(folder))
+        return numpy_helper.to_array(stored, folder)
     except (ValueError, TypeError, checker.ValidationError) as error:
         raise ValueError(f"the data of tensor {stored.name!r} is damaged: {error}") from None
 
 
-def _check_location(stored: TensorProto, folder: Path | None) -> None:
+def _data_file(stored: TensorProto, model_path: Path | None) -> Path:
     location = {entry.key: entry.value for entry in stored.external_data}.get("location", "")
     where = f"the data of tensor {stored.name!r} is in {location!r}"
-    if folder is None:
+    if model_path is None:
         raise ValueError(f"{where}; load the model by its path, so that this can be found")
-    path = (folder / location).resolve()
-    if not path.is_relative_to(folder.resolve()):
+    folder = model_path.parent.resolve()
+    file = (folder / location).resolve()
+    # In Hugging Face's cache, the model and its data are both links into one other folder.
+    is_listed = Path(os.path.normpath(folder / location)).is_relative_to(folder)
+    if not (
+        file.is_relative_to(folder) or (is_listed and file.parent == model_path.resolve().parent)
+    ):
         raise ValueError(f"{where}, which leads out of the model's folder; copy it in there")
-    if not path.is_file():
+    if not file.is_file():
         raise ValueError(f"{where}, which is not a file in {folder}")
+    return file

@@ -8,18 +8,13 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from ferrule._ops.creation import tensor
-from ferrule._tensor import Tensor
-from ferrule.nn import Parameter
+from ferrule.onnx._assembly import assemble
 from ferrule.onnx._files import Source, read
 from ferrule.onnx._model import Model
 from ferrule.onnx._reader import Reader
-from ferrule.onnx._registry import Role
-from ferrule.onnx._rewrites import stabilised
 from ferrule.onnx._steps import Body, every_step, needed, outside_reads
-from ferrule.onnx._types import UnsupportedError, describe, lack_of
-
-_SMALL = 64  # A constant of up to so many elements stays on the host.
+from ferrule.onnx._trainable import marked_as_fixed
+from ferrule.onnx._types import UnsupportedError, lack_of
 
 
 def load(
@@ -33,29 +28,50 @@ def load(
     `inputs` and `outputs` cut it at the values of those names. Only that part need be supported.
     """
     where = f"{os.fspath(source)}: " if isinstance(source, str | os.PathLike) else ""
+    inputs, outputs = _listed("inputs", inputs), _listed("outputs", outputs)
     try:
-        reader = Reader(*read(source), cut=_listed(inputs) or ())
-        body = _part(reader, _listed(inputs), _listed(outputs))
+        reader, fixed = _read(source, cut=inputs or ())
+        body = _part(reader, inputs, outputs)
         if problems := list(_problems(reader, body)):
             raise UnsupportedError("ferrule does not support", problems)
     except UnsupportedError as error:
         raise UnsupportedError(where + error.args[0], error.problems) from None
     except ValueError as error:
         raise ValueError(f"{where}{error}") from None
-    return _assemble(reader, stabilised(body)).eval()
+    return assemble(reader, body, fixed).eval()
 
 
-def _listed(names: str | Sequence[str] | None) -> tuple[str, ...] | None:
-    return None if names is None else (names,) if isinstance(names, str) else tuple(names)
+def _read(source: Source, cut: Sequence[str]) -> tuple[Reader, set[str]]:
+    """The file's own copy of the weights is freed on return."""
+    proto, path = read(source)
+    return Reader(proto, path, cut), marked_as_fixed(proto.graph)
+
+
+def _listed(kind: str, names: str | Sequence[str] | None) -> tuple[str, ...] | None:
+    if names is None:
+        return None
+    listed = (names,) if isinstance(names, str) else tuple(names)
+    if not all(isinstance(name, str) for name in listed):
+        raise TypeError(f"load: {kind} must be names of values, got {names!r}")
+    if kind == "outputs" and not listed:
+        raise ValueError("load: outputs is empty; leave it out to keep the model's own")
+    if kind == "inputs" and len(set(listed)) < len(listed):
+        raise ValueError(f"load: inputs names a value twice: {names!r}")
+    return listed
+
+
+def _unknown(name: str, reader: Reader) -> ValueError:
+    made = next((step.outputs for step in reader.body.steps if step.name == name), None)
+    if made:
+        return ValueError(f"{name!r} is a node, and a cut is at a value; it makes {list(made)}")
+    close = ", ".join(map(repr, difflib.get_close_matches(name, reader.names)))
+    return ValueError(f"no value is named {name!r}" + (close and f"; the nearest are {close}"))
 
 
 def _part(reader: Reader, inputs: Sequence[str] | None, outputs: Sequence[str] | None) -> Body:
     for name in (*(inputs or ()), *(outputs or ())):
         if name not in reader.names:
-            close = ", ".join(map(repr, difflib.get_close_matches(name, reader.names)))
-            raise ValueError(
-                f"no value is named {name!r}" + (close and f"; the nearest are {close}")
-            )
+            raise _unknown(name, reader)
     whole = reader.body
     wanted = tuple(outputs or whole.outputs)
     given = tuple(inputs or ())
@@ -82,45 +98,3 @@ def _problems(reader: Reader, body: Body) -> Iterator[str]:
             places[problem][f"node {step.name!r}"] = None
     for problem, (first, *others) in places.items():
         yield f"{problem}, at {first}" + (f" and {len(others)} more" if others else "")
-
-
-def _assemble(reader: Reader, body: Body) -> Model:
-    inputs, outputs = (
-        tuple(describe(name, reader.types.get(name)) for name in names)
-        for names in (body.inputs, body.outputs)
-    )
-    model = Model(body, inputs, outputs)
-    used, settings = set(outside_reads(body)), _settings(reader, body)
-    norms = (step for step in every_step(body) if step.op == "BatchNormalization")
-    statistics = {name for step in norms for name in step.inputs[3:]}
-    for name in [name for name in reader.constants if name in used]:
-        is_weight, values = reader.is_weight(name), reader.constants.pop(name)
-        if name in settings or not (is_weight or name in statistics or values.size > _SMALL):
-            model._constants[name] = values
-            continue
-        held: Tensor = tensor(values)
-        if is_weight and name not in statistics:
-            # A lone number is far more often an exponent or an epsilon than something learnt.
-            held = Parameter(held, requires_grad=values.ndim > 0)
-        model._hold(name, held, saved=name in reader.initialisers or name in statistics)
-    return model
-
-
-def _settings(reader: Reader, body: Body) -> set[str]:
-    """The values that shapes, axes and conditions are computed from, where no input's data is."""
-    steps, known = list(every_step(body)), {"", *reader.constants}
-    sources = {
-        step: [x for x, role in zip(step.inputs, step.roles, strict=True) if role != Role.LAYOUT]
-        for step in steps
-    }
-    for step in steps:
-        if step.is_fixed and known.issuperset(sources[step]):
-            known.update(step.outputs)
-    settings: set[str] = set()
-    for step in reversed(steps):
-        if not settings.isdisjoint(step.outputs):
-            settings.update(filter(None, sources[step]))
-        pairs = zip(step.inputs, step.roles, strict=True)
-        plain = {name for name, role in pairs if role in (Role.NUMBER, Role.NUMBERS)}
-        settings |= (plain & known) - {""}
-    return settings

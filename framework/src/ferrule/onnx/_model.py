@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
@@ -17,10 +18,24 @@ from ferrule.onnx._steps import Body, Step
 from ferrule.onnx._types import Array, Value, ValueInfo
 
 
-def _free_name(owner: Module, wanted: str) -> str:
-    name = wanted.replace(".", "_") or "_"
-    numbered = (f"{name}_{number}" for number in itertools.count(1))
-    return next(x for x in itertools.chain([name], numbered) if not hasattr(owner, x))
+def _free_name(owner: Module, wanted: str, tried: Counter[str]) -> str:
+    """`tried` keeps the search short where thousands want the same name."""
+    name = stem = wanted.replace(".", "_") or "_"
+    while hasattr(owner, name):
+        tried[stem] += 1
+        name = f"{stem}_{tried[stem]}"
+    return name
+
+
+def _holder(owner: Module, wanted: str) -> Module:
+    """The plain module of that name, or of the first like it that nothing else has taken."""
+    name = wanted or "_"
+    while hasattr(owner, name) and type(getattr(owner, name)) is not Module:
+        name += "_"
+    if not hasattr(owner, name):
+        owner.add_module(name, Module())
+    child: Module = getattr(owner, name)
+    return child
 
 
 class Node(Module):
@@ -56,14 +71,13 @@ class Nodes(Module):
     def __init__(self, body: Body) -> None:
         super().__init__()
         self._body = body
-        self._order: tuple[tuple[str, Step, list[str]], ...] = ()
+        self._order: list[tuple[str, Step, list[str]]] = []
         last_use = {name: step for step in body.steps for name in (*step.outputs, *step.reads)}
-        kept, order = {"", *body.outputs}, []
+        kept, tried = {"", *body.outputs}, Counter[str]()
         for step in body.steps:
-            self.add_module(name := _free_name(self, step.name), Node(step))
+            self.add_module(name := _free_name(self, step.name, tried), Node(step))
             spent = {x for x in (*step.outputs, *step.reads) if last_use[x] is step} - kept
-            order.append((name, step, list(spent)))
-        self._order = tuple(order)
+            self._order.append((name, step, list(spent)))
 
     def run(self, around: dict[str, Any], *inputs: Value) -> list[Value]:
         values, nodes = around | dict(zip(self._body.inputs, inputs, strict=True)), vars(self)
@@ -82,11 +96,16 @@ class Model(Module):
     """
 
     def __init__(
-        self, body: Body, inputs: tuple[ValueInfo, ...], outputs: tuple[ValueInfo, ...]
+        self,
+        body: Body,
+        inputs: tuple[ValueInfo, ...],
+        outputs: tuple[ValueInfo, ...],
+        pins: dict[str, str],
     ) -> None:
         super().__init__()
         self.inputs, self.outputs = inputs, outputs
         self.nodes = Nodes(body)
+        self._pins = pins  # from an input to the node that fixes its first size
         self._constants: dict[str, Array] = {}
         self._homes: list[tuple[str, Module, str]] = []
 
@@ -95,10 +114,8 @@ class Model(Module):
         owner: Module = self
         *path, leaf = (name if saved else f"constants.{name.replace('.', '_')}").split(".")
         for part in path:
-            if type(child := vars(owner).get(part)) is not Module:
-                owner.add_module(_free_name(owner, part), child := Module())
-            owner = child
-        leaf = _free_name(owner, leaf)
+            owner = _holder(owner, part)
+        leaf = _free_name(owner, leaf, Counter())
         if isinstance(value, Parameter):
             owner.register_parameter(leaf, value)
         else:
@@ -124,11 +141,11 @@ class Model(Module):
             raise TypeError(f"this model takes the inputs {names}, but got {got}")
         given = [*args, *(kwargs[name] for name in names[len(args) :])]
         for info, value in zip(self.inputs, given, strict=True):
-            _check_input(info, value)
+            _check_input(info, value, self._pins.get(info.name))
         return given
 
 
-def _check_input(info: ValueInfo, value: object) -> None:
+def _check_input(info: ValueInfo, value: object, pin: str | None) -> None:
     """Floats may differ, as after `half()`, and so may a first size, which is often fixed at 1."""
     name, dtype, shape = info
     if not isinstance(value, Tensor | np.ndarray | np.generic) or (
@@ -142,3 +159,8 @@ def _check_input(info: ValueInfo, value: object) -> None:
     sizes = zip(shape[1:], value.shape[1:], strict=False)
     if len(shape) != len(value.shape) or any(isinstance(a, int) and a != b for a, b in sizes):
         raise RuntimeError(f"input {name!r} must have the shape {shape}, got {value.shape}")
+    if pin and shape[0] != value.shape[0]:
+        raise RuntimeError(
+            f"input {name!r} must have the shape {shape}, got {value.shape}: the node {pin!r} "
+            "fixes its first size; export the model again with that size free"
+        )

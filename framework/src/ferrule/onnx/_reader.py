@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
 from collections import ChainMap
 from collections.abc import Collection, Iterable, Sequence
@@ -14,11 +13,12 @@ import numpy as np
 import onnx
 from onnx import FunctionProto, GraphProto, ModelProto, NodeProto, TensorProto, TypeProto, helper
 from onnx.defs import OpSchema
-from onnx.shape_inference import InferenceError, infer_node_outputs
+from onnx.shape_inference import InferenceError
 
 from ferrule._dtypes import DType, float32
 from ferrule.onnx import _functions
 from ferrule.onnx._files import array_of
+from ferrule.onnx._inference import output_types
 from ferrule.onnx._operators import OPERATORS
 from ferrule.onnx._registry import Use
 from ferrule.onnx._steps import Body, Step, needed, outside_reads
@@ -34,12 +34,7 @@ from ferrule.onnx._types import (
 
 OPSETS = range(7, min(29, onnx.defs.onnx_opset_version()) + 1)
 _MAX_DEPTH, _MAX_NODES = 32, 200_000
-_SMALL = 64  # Type inference is shown constants of up to so many elements.
-_INVALID = (
-    onnx.checker.ValidationError,
-    InferenceError,
-    onnx.defs.SchemaError,
-)
+_INVALID = onnx.checker.ValidationError, InferenceError, onnx.defs.SchemaError
 
 
 @dataclass(frozen=True)
@@ -73,11 +68,11 @@ def _domain(name: str) -> str:
 class Reader:
     """`cut` names values that the caller will supply, so that nothing may be assumed of them."""
 
-    def __init__(self, model: ModelProto, folder: Path | None, cut: Collection[str]) -> None:
+    def __init__(self, model: ModelProto, path: Path | None, cut: Collection[str]) -> None:
         self.types: dict[str, TypeProto] = {}
         self.constants: dict[str, Array] = {}
         self.initialisers: set[str] = set()
-        self._folder, self._cut = folder, cut
+        self._path, self._cut = path, cut
         self._functions = {(f.domain, f.name, f.overload): f for f in model.functions}
         self._serial, self._nodes_read = itertools.count(), itertools.count()
         scope = _Scope(ChainMap(), _opsets(model.opset_import), [])
@@ -118,7 +113,7 @@ class Reader:
     def _initialiser(self, name: str, stored: TensorProto) -> None:
         self.types[name] = helper.make_tensor_type_proto(stored.data_type, list(stored.dims))
         if stored.data_type in DTYPES and name not in self._cut:
-            self.constants[name] = array_of(stored, self._folder)
+            self.constants[name] = array_of(stored, self._path)
             self.initialisers.add(name)
 
     def _node(self, node: NodeProto, scope: _Scope) -> None:
@@ -225,7 +220,7 @@ class Reader:
     def _attribute(self, attribute: onnx.AttributeProto) -> Any:
         value = helper.get_attribute_value(attribute)
         if isinstance(value, TensorProto):
-            return array_of(value, self._folder) if value.data_type in DTYPES else None
+            return array_of(value, self._path) if value.data_type in DTYPES else None
         if attribute.strings:
             return [text.decode(errors="replace") for text in value]
         return value.decode(errors="replace") if isinstance(value, bytes) else value
@@ -240,24 +235,9 @@ class Reader:
         if not self._is_typed(step) or any(x.HasField("g") for x in node.attribute):
             return {}
         names = {given: name for given, name in zip(node.input, step.inputs, strict=True) if name}
-        data = {
-            given: onnx.numpy_helper.from_array(self.constants[name])
-            for given, name in names.items()
-            if name in self.constants and self.constants[name].size <= _SMALL
-        }
-        bare = NodeProto(op_type=node.op_type, output=node.output, attribute=node.attribute)
-        bare.input.extend(given if given in names else "" for given in node.input)
         types = {given: self.types[name] for given, name in names.items()}
-        imports = [helper.make_opsetid(*entry) for entry in scope.opsets.items()]
-        infer = functools.partial(infer_node_outputs, schema, bare, opset_imports=imports)
-        try:
-            found = infer(types, data)
-        except InferenceError:
-            if scope.always_runs:
-                raise
-            # This may be the branch that these shapes do not take.
-            found = infer({name: shapeless(kind) for name, kind in types.items()})
-        return {name: kind for name, kind in found.items() if name and is_known(kind)}
+        known = {given: self.constants[x] for given, x in names.items() if x in self.constants}
+        return output_types(schema, node, types, known, scope.opsets, scope.always_runs)
 
     def _add(self, step: Step, scope: _Scope) -> None:
         if not scope.depth and self._is_copied_vector(step):
@@ -266,11 +246,12 @@ class Reader:
         elif self._can_fold(step) and (scope.always_runs or not step.inputs):
             try:
                 results = step.run([self.constants.get(name) for name in step.inputs])
-            except (RuntimeError, IndexError, ValueError, TypeError) as error:
+            except (RuntimeError, IndexError, ValueError, TypeError, MemoryError) as error:
                 raise ValueError(f"node {step.name!r} ({step.op}) is not valid: {error}") from error
             for name, values in zip(step.outputs, results, strict=False):
-                self.constants[name] = np.asarray(values)
-                self.types[name] = type_of(self.constants[name])
+                if name:
+                    self.constants[name] = np.asarray(values)
+                    self.types[name] = type_of(self.constants[name])
         else:
             scope.steps.append(step)
 

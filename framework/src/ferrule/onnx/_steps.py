@@ -44,6 +44,11 @@ class Step:
         return self.inputs + self.captured
 
     @property
+    def statistics(self) -> tuple[str, ...]:
+        """The inputs that training overwrites."""
+        return self.inputs[3:] if self.op == "BatchNormalization" else ()
+
+    @property
     def has_mode(self) -> bool:
         return "training" in OPERATORS[self.op].parameters
 

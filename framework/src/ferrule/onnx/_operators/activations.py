@@ -60,6 +60,15 @@ def softplus(x: Tensor) -> Tensor:
     return F.softplus(x, threshold=40)
 
 
+@operator("Shrink")
+def shrink(x: Tensor, *, bias: float = 0, lambd: float = 0.5) -> Tensor:
+    """ONNX's own definition would truncate the attributes for integers."""
+    real = x if x.is_floating_point() else x.double()
+    return ferrule.where(
+        real < -lambd, real + bias, ferrule.where(real > lambd, real - bias, 0)
+    ).to(x.dtype)
+
+
 def _rows(x: Tensor, axis: int | None, version: int) -> tuple[Tensor, int]:
     """Before opset 13, all the dimensions from `axis` on count as one."""
     if version >= 13:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import Literal, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -27,9 +27,10 @@ Transformation: TypeAlias = Literal[
     "asymmetric",
 ]
 
+_TIE = 1e-6  # A place that is so near to halfway counts as halfway.
 _ROUNDINGS: dict[str, Callable[[Array], Array]] = {
-    "round_prefer_floor": lambda x: np.ceil(x - 0.5),
-    "round_prefer_ceil": lambda x: np.floor(x + 0.5),
+    "round_prefer_floor": lambda x: np.ceil(x - 0.5 - _TIE),
+    "round_prefer_ceil": lambda x: np.floor(x + 0.5 + _TIE),
     "floor": np.floor,
     "ceil": np.ceil,
 }
@@ -60,18 +61,21 @@ def _changes(
     return [_Change(*each) for each in zip(dims, olds, sizes, scales, strict=True)]
 
 
-def _sources(change: _Change, how: Transformation) -> Array:
-    """Where in the input each output lies."""
-    _, old, new, scale = change
-    at = np.arange(new, dtype=float)
+def _sources(change: _Change, how: Transformation, real: type[np.floating[Any]]) -> Array:
+    """Where in the input each output lies, computed in the precision of `real`."""
+    _, old, new, scale = change  # As Python's numbers, these take the array's precision.
+    at: Array = np.arange(new, dtype=real)
     if how == "asymmetric":
         return at / scale
     if how == "align_corners":
         return at * (old - 1) / (new - 1) if new > 1 else at
     if how == "pytorch_half_pixel" and new == 1:
         return at
-    offset = old / 2 * (1 - new / (old * scale)) if how == "half_pixel_symmetric" else 0
-    return offset + (at + 0.5) / scale - (0 if how == "tf_half_pixel_for_nn" else 0.5)
+    if how == "half_pixel_symmetric":
+        scale = float(real(scale))
+        offset = float(old / 2 * (1 - new / real(old * scale)))
+        return np.asarray(offset + (at.astype(float) + 0.5) / scale - 0.5, real)
+    return (at + 0.5) / scale - (0 if how == "tf_half_pixel_for_nn" else 0.5)
 
 
 def _taps(sources: Array, size: int, a: float | None, squeeze: float, inside_only: int) -> Taps:
@@ -89,9 +93,11 @@ def _taps(sources: Array, size: int, a: float | None, squeeze: float, inside_onl
     return Taps(positions.clip(0, size - 1), weights / weights.sum(1, keepdims=True))
 
 
-def _nearest(x: Tensor, dim: int, sources: Array, rounding: Rounding) -> Tensor:
-    # A scale such as 1/3 is inexact, which must not tip a tie.
-    places = _ROUNDINGS[rounding](sources.round(5)).clip(0, x.shape[dim] - 1).astype(np.int64)
+def _nearest(x: Tensor, change: _Change, how: Transformation, rounding: Rounding) -> Tensor:
+    # With an inexact scale, the last bit decides which element is taken. ONNX names no precision,
+    # so this follows ONNX Runtime's.
+    sources, dim = _sources(change, how, np.float32).astype(float), change.dim
+    places = _ROUNDINGS[rounding](sources).clip(0, change.old - 1).astype(np.int64)
     if x.is_floating_point():
         return pick(x, dim, places)
     return x.index_select(dim, ferrule.tensor(places, device=x.device))
@@ -124,10 +130,10 @@ def resize(
     for change in _changes(x, axes or list(range(x.ndim)), scales, sizes, keep_aspect_ratio_policy):
         if change.scale == 1:
             continue
-        sources = _sources(change, coordinate_transformation_mode)
         if mode == "nearest":
-            out = _nearest(out, change.dim, sources, nearest_mode)
+            out = _nearest(out, change, coordinate_transformation_mode, nearest_mode)
         else:
+            sources = _sources(change, coordinate_transformation_mode, np.float64)
             squeeze = min(change.scale, 1) if antialias else 1
             taps = _taps(sources, change.old, a, squeeze, exclude_outside)
             out = blend(widened(out), change.dim, taps)
