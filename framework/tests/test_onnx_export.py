@@ -116,6 +116,9 @@ FUNCTIONS = {
     "pools": lambda x: (
         F.avg_pool2d(x, 3, 2, 1, True, False),
         F.max_pool2d(x, 3, 2, 1, 1, True),
+        F.max_pool2d(x, 2, 2, 1, 3, True),
+        F.max_pool2d(x, 2, 2, 1, 2, True),
+        F.max_pool2d(x, 2, 4, 1, 3, True),
         F.adaptive_max_pool2d(x, 4),
     ),
     "activations": lambda x: tuple(
@@ -126,6 +129,13 @@ FUNCTIONS = {
     "masks": lambda x: ((x > 0).any(1), (x > 0) & ~(x > 1), x.tril(), (x * 9).long() // 4 % 3),
     "scattered": lambda x: x.scatter_add(1, (x > 0).long(), x * 2),
     "products": lambda x: (ferrule.einsum("bchw,bdhw->bcd", x, x), x.flatten(1) @ x.flatten(1).T),
+    "tables": lambda x: (
+        x[:, 0, 0].where(ferrule.tensor(np.tile(np.arange(6) < 2, (len(x), 1))), 0),
+        ferrule.tensor(np.tile(np.float32([0, -np.inf]), (3, len(x), 1))),
+        ferrule.tensor(np.arange(len(x)) * np.arange(3)[:, None]),
+        ferrule.tensor(np.tile(np.arange(len(x)), 3)),
+    ),
+    "near_zero": lambda x: ((x * 1e-9).log1p(), (x * 1e-9).expm1(), x.abs().log1p(), x.expm1()),
     "unchanged": lambda x: (x, x, x.new_ones(len(x), 1) + x.new_ones(3)),
 }
 
@@ -133,6 +143,16 @@ FUNCTIONS = {
 @pytest.mark.parametrize("name", FUNCTIONS)
 def test_ops_export(name):
     check(Function(FUNCTIONS[name]), lambda batch: [normal(batch, 4, 6, 6)])
+
+
+def test_integer_products_export_as_onnx_runtime_can_run_them():
+    model, x = Function(lambda x: (x @ x.T).relu()), np.array([[1, -2], [3, 4], [5, 6]])
+    proto = export(model, ferrule.tensor(x[:2]))
+    assert_same(in_runtime(proto, [x]), [np.maximum(x @ x.T, 0)])
+
+
+def test_a_scalar_input_has_no_batch_axis():
+    check(Function(ferrule.mul), lambda batch: [normal(batch, 2), np.array(3, np.float32)])
 
 
 @pytest.mark.parametrize(

@@ -83,6 +83,8 @@ def test_foreign_files_are_named(tmp_path, data, cause):
         ("y = Relu(x, x)", r"\(Relu\) is not valid"),
         ("y = Concat(x, x)", "'axis' is missing"),
         ("y = MatMul(x, x)", r"\(MatMul\) is not valid"),
+        ("h = Add(x, y) y = Relu(h)", "needs the value 'y', which nothing before it makes"),
+        (f"n = Constant<value_ints = [{2**50}]>() y = ConstantOfShape(n)", "cannot allocate"),
         ("y = mine.Again(x)", "nested more than 32 deep"),
     ],
 )
@@ -125,6 +127,14 @@ def test_external_data_is_found_beside_the_model(split_model):
     split_model.with_name("w.bin").unlink()
     with pytest.raises(ValueError, match=r"'w\.bin', which is not a file"):
         load(split_model)
+
+
+def test_a_model_and_its_data_may_both_be_links_into_one_folder(split_model, tmp_path):
+    """So they are in Hugging Face's cache."""
+    (blobs := tmp_path / "blobs").mkdir()
+    for number, path in enumerate([split_model, split_model.with_name("w.bin")]):
+        path.symlink_to(path.rename(blobs / str(number)))
+    np.testing.assert_array_equal(load(split_model).w.numpy(force=True), normal(4, 3))
 
 
 @pytest.mark.parametrize("way", ["relative", "absolute", "link"])

@@ -10,7 +10,7 @@ import pytest
 from onnx_support import assert_same, in_ferrule, in_runtime, normal, onnx, parsed
 
 import ferrule
-from ferrule import models, optim
+from ferrule import models, nn, optim
 from ferrule._graph.recorder import Used, record
 from ferrule._graph.trees import flatten
 from ferrule.nn import functional as F
@@ -88,6 +88,39 @@ def test_weights_are_parameters_and_settings_are_not():
     assert set(model.state_dict()) == set(trained)
 
 
+def test_masks_and_what_pytorch_marks_as_fixed_start_frozen():
+    kind, sources = (
+        "pkg.torch.export.graph_signature.InputSpec.kind",
+        "pkg.onnxscript.optimizer.folded_from",
+    )
+    notes = {
+        "weight": (kind, "PARAMETER"),
+        "table": (kind, "BUFFER"),
+        "transposed": (sources, "['fc.weight', 'val_3']"),
+        "scale": (sources, "['val_30', 'val_31']"),
+    }
+    model = parsed(
+        "(float[2] x) => (float[2] y) { y = Sum(x, weight, table, transposed, scale, mask, low) }",
+        mask=np.float32([0, -np.inf]),
+        low=np.float32([0, np.finfo(np.float32).min]),
+        **dict.fromkeys(notes, normal(2)),
+    )
+    for name, (key, value) in notes.items():
+        model.graph.value_info.add(name=name).metadata_props.add(key=key, value=value)
+    trained = [name for name, x in load(model).named_parameters() if x.requires_grad]
+    assert trained == ["weight", "transposed"]
+
+
+def test_what_was_not_trained_before_export_is_not_trained_after():
+    model = nn.Sequential(nn.Linear(2, 2), nn.Linear(2, 2))
+    model[0].requires_grad_(False)
+    again = load(export(model, ferrule.ones(1, 2)))
+    assert {name for name, x in again.named_parameters() if x.requires_grad} == {
+        "1.weight",
+        "1.bias",
+    }
+
+
 def test_dropout_follows_the_mode():
     model, x = load(classifier()), ferrule.randn(50, 2, 3)
     assert_same(in_ferrule(model, [x]), in_runtime(classifier(), [x.numpy()]))
@@ -136,6 +169,14 @@ def test_a_wrong_cut_is_explained():
         load(classifier(), outputs="hiden")
     with pytest.raises(ValueError, match=r"also need the inputs \['x'\]"):
         load(classifier(), inputs="shape")
+    with pytest.raises(ValueError, match=r"'Gemm_3' is a node.* it makes \['hidden'\]"):
+        load(classifier(), outputs="Gemm_3")
+    with pytest.raises(ValueError, match="outputs is empty"):
+        load(classifier(), outputs=[])
+    with pytest.raises(ValueError, match="inputs names a value twice"):
+        load(classifier(), inputs=["x", "x"])
+    with pytest.raises(TypeError, match="outputs must be names of values"):
+        load(classifier(), outputs=[0])
 
 
 def test_equal_vectors_that_were_stored_once_train_apart():
@@ -154,6 +195,53 @@ def test_equal_vectors_that_were_stored_once_train_apart():
     assert module.bias.tolist() == [0, 0]
 
 
+def test_statistics_that_are_also_weights_get_their_own_copy():
+    text = (
+        "(float[N, 2] x) => (float[N, 2] y) { y = BatchNormalization(x, ones, zeros, zeros, ones) }"
+    )
+    module = load(parsed(text, ones=np.float32([1, 1]), zeros=np.float32([0, 0]))).train()
+    module(ferrule.tensor([[1.0, 10.0], [3.0, 30.0]]))
+    assert {name: x.tolist() for name, x in module.named_parameters()} == {
+        "ones": [1, 1],
+        "zeros": [0, 0],
+    }
+    mean, var = module.buffers()
+    assert (*mean.tolist(), *var.tolist()) == pytest.approx([0.2, 2, 1.1, 20.9])
+
+
+def test_a_batch_norm_that_is_applied_twice_keeps_one_set_of_statistics():
+    text = """(float[N, 2] x) => (float[N, 2] y) {
+        h = BatchNormalization(x, scale, bias, mean, var)
+        y = BatchNormalization(h, scale, bias, mean, var)
+    }"""
+    stored = dict.fromkeys(["scale", "bias", "mean", "var"], np.float32([1, 1]))
+    assert set(load(parsed(text, **stored)).state_dict()) == set(stored)
+
+
+def test_a_larger_batch_is_refused_where_a_reshape_would_join_its_samples():
+    text = "(float[1, 4] x) => (float[1, 4] y) {{ [flat] h = Reshape({}, to) y = Add(h, x) }}"
+    joining, harmless = (
+        load(parsed(text.format(x), to=[1, -1], bias=normal(4))) for x in ("x", "bias")
+    )
+    assert joining(ferrule.ones(1, 4)).shape == (1, 4)
+    assert harmless(ferrule.ones(3, 4)).shape == (3, 4)
+    with pytest.raises(RuntimeError, match="the node 'flat' fixes its first size"):
+        joining(ferrule.ones(3, 4))
+
+
+@pytest.mark.slow
+def test_a_long_chain_of_nodes_with_one_name_loads_trains_and_exports():
+    nodes = " ".join(f"[same] v{at + 1} = Add(v{at}, w)" for at in range(5000))
+    model = load(
+        parsed(f"(float[N, 1] v0) => (float[N, 1] v5000) {{ {nodes} }}", w=np.float32([1]))
+    )
+    x = ferrule.zeros(1, 1)
+    model(x).backward()
+    assert model.w.grad.item() == 5000
+    assert in_ferrule(ferrule.compile(model), [x])[0].item() == 5000
+    assert in_runtime(export(model, x), [x.numpy()])[0].item() == 5000
+
+
 def test_initialisers_may_have_any_name():
     names = ["training", "nodes.x", "a", "a.b", "c..d", "/e::f"]
     model = parsed("(float[1] x) => (float[1] y) { y = Sum(x) }", **dict.fromkeys(names, normal(1)))
@@ -161,6 +249,13 @@ def test_initialisers_may_have_any_name():
     module = load(model)
     assert len(module.state_dict()) == len(names)
     assert module(ferrule.zeros(1)).item() == pytest.approx(6 * normal(1).item())
+
+
+def test_initialisers_stay_together_under_a_prefix_that_is_taken():
+    stored = dict.fromkeys(["train.weight", "train.bias"], normal(1))
+    model = parsed("(float[1] x) => (float[1] y) { y = Sum(x) }", **stored)
+    model.graph.node[0].input.extend(stored)
+    assert list(load(model).state_dict()) == ["train_.weight", "train_.bias"]
 
 
 def test_it_can_be_copied_and_pickled():

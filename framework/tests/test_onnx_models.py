@@ -110,3 +110,27 @@ def test_a_model_from_pytorchs_exporter(torch, tmp_path):
             Net(), (torch.ones(1, 3, 4, 4),), path, opset_version=opset, dynamo=False, **free
         )
         check(onnx.load(path), [normal(1, 3, 4, 4)], [normal(3, 3, 4, 4)])
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_model_from_pytorchs_newer_exporter_trains_only_its_weights(torch, tmp_path):
+    pytest.importorskip("onnxscript")
+
+    class Net(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.project = torch.nn.Linear(16, 48)
+            self.register_buffer("positions", torch.randn(5, 16))
+
+        def forward(self, x):
+            parts = self.project(x + self.positions).unflatten(2, (3, 2, 8)).permute(2, 0, 3, 1, 4)
+            mask = (x[:, None, None, :, 0] > 0) | torch.eye(5, dtype=torch.bool)
+            return torch.nn.functional.scaled_dot_product_attention(*parts.unbind(), mask)
+
+    path, free = tmp_path / "net.onnx", ({0: torch.export.Dim.AUTO},)
+    torch.onnx.export(Net().eval(), (torch.ones(2, 5, 16),), path, dynamic_shapes=free)
+    arrays, model = [normal(3, 5, 16)], load(path)
+    check(onnx.load(path), arrays)
+    assert {x.shape for x in model.parameters() if x.requires_grad} == {(16, 48), (48,)}
+    again = export(model, ferrule.ones(1, 5, 16))
+    assert_same(in_runtime(again, arrays), in_runtime(onnx.load(path), arrays))

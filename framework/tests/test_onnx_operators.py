@@ -86,6 +86,18 @@ def resizing(draw):
     agrees("Resize", [normal(2, 3, 5, 9), None, *target], **attributes)
 
 
+def resizing_by_inexact_scales(draw):
+    """The last bit of a place decides which element is the nearest."""
+    hows = ["half_pixel", "asymmetric", "align_corners", "half_pixel_symmetric"]
+    attributes = {
+        "coordinate_transformation_mode": draw.choice(hows),
+        "nearest_mode": draw.choice(["round_prefer_floor", "round_prefer_ceil", "floor", "ceil"]),
+    }
+    scales = np.float32([2, draw.choice([1 / 3, 0.6, 0.7, 1.1, 1.2, 1.7, 7 / 3])])
+    target = draw.choice([[scales], [None, ints(2, draw.randint(1, 300))]])
+    agrees("Resize", [normal(1, draw.randint(3, 300)), None, *target], **attributes)
+
+
 def slicing(draw):
     starts, ends = (ints(*draw.choices([*range(-7, 8), -(2**63), 2**62], k=2)) for _ in "se")
     steps = ints(*draw.choices([-3, -1, 1, 2, 2**40], k=2))
@@ -125,6 +137,7 @@ def reduction(draw):
         transposed_convolution,
         pooling,
         resizing,
+        resizing_by_inexact_scales,
         slicing,
         padding,
         recurrence,
@@ -154,6 +167,9 @@ X = normal(2, 4, 3, 3)
         ("Slice", [X], {"opset": 9, "starts": [1], "ends": [-1], "axes": [1]}),
         ("TopK", [X], {"opset": 9, "k": 2, "outputs": 2}),
         ("Shrink", [X], {"opset": 11, "lambd": 0.3}),
+        ("Shrink", [ints(-7, -1, 0, 1, 2, 5)], {"bias": 0.3, "lambd": 1.5}),
+        ("Shrink", [np.uint8([0, 1, 5])], {"bias": 0.3}),
+        ("GroupNormalization", [X, normal(2), normal(2, seed=1)], {"opset": 18, "num_groups": 2}),
         ("ThresholdedRelu", [X], {"opset": 11}),
         ("Softsign", [X], {"opset": 11}),
         ("MeanVarianceNormalization", [X], {"opset": 11}),
@@ -170,6 +186,28 @@ X = normal(2, 4, 3, 3)
 )
 def test_older_opsets_and_corners(op, arrays, options):
     agrees(op, arrays, **options)
+
+
+@pytest.mark.parametrize(
+    ("op", "more", "options", "expected"),
+    [
+        ("MaxPool", [], {"auto_pad": "SAME_UPPER", "dilations": [2]}, [2, 3, 4, 5, 4]),
+        ("MaxPool", [], {"auto_pad": "VALID", "ceil_mode": 1, "strides": [2]}, [2, 4]),
+        ("MaxPool", [], {"auto_pad": "SAME_UPPER", "strides": [5]}, [2]),
+        (
+            "Resize",
+            [None, np.float32([1, 1, 1.125])],
+            {"mode": "linear"},
+            [1, 11 / 6, 49 / 18, 65 / 18, 4.5],
+        ),
+    ],
+)
+def test_where_onnx_runtime_departs_from_the_specification_it_does_not(op, more, options, expected):
+    arrays = [np.float32([[[1, 2, 3, 4, 5]]]), *more]
+    window = {"kernel_shape": [2]} if op == "MaxPool" else {}
+    module = load(single(op, arrays, **window, **options))
+    (out,) = in_ferrule(module, [x for x in arrays if x is not None])
+    assert out.ravel().tolist() == pytest.approx(expected)
 
 
 def samples(dtype):

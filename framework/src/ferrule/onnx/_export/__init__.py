@@ -19,6 +19,7 @@ from ferrule.onnx._export import activations, arrays, layers, maths, recurrent  
 from ferrule.onnx._export.sizes import Size
 from ferrule.onnx._export.tracing import Trace, trace, where
 from ferrule.onnx._export.writer import RULES, Inexpressible, Writer
+from ferrule.onnx._trainable import NOT_TRAINED
 from ferrule.onnx._types import CODES, UnsupportedError
 
 _OPSET, _IR_VERSION = 20, 9
@@ -68,7 +69,9 @@ def _batch_axes(
     trees.flatten(args, tensors)
     if not tensors:
         raise TypeError("export: args must hold a tensor; convert arrays with ferrule.tensor()")
-    axes = list(given) if isinstance(given, Sequence) else [given] * len(tensors)
+    axes = (
+        list(given) if isinstance(given, Sequence) else [given if x.ndim else None for x in tensors]
+    )
     pairs = list(zip(axes, tensors, strict=False))
     if len(axes) != len(tensors) or any(a is not None and not 0 <= a < x.ndim for a, x in pairs):
         shapes = [x.shape for x in tensors]
@@ -117,13 +120,21 @@ def _graph(
     tensors = {name: graph.captured[value] for value, name in held.items() if name in used}
     if sum(x.numel() * x.element_size() for x in tensors.values()) >= onnx.checker.MAXIMUM_PROTOBUF:
         raise UnsupportedError("export: one ONNX file cannot hold", ["weights of 2 GiB or more"])
+    trained = {name for name, x in model.named_parameters() if x.requires_grad}
     return helper.make_graph(
         nodes,
         type(model).__name__,
         [_declared(*pair, traced) for pair in zip(inputs, graph.arguments, strict=True)],
         [_declared(*pair, traced) for pair in zip(outputs, traced.outputs, strict=True)],
-        [numpy_helper.from_array(x._read(), name) for name, x in tensors.items()],
+        [_stored(name, x, name in trained) for name, x in tensors.items()],
     )
+
+
+def _stored(name: str, x: Tensor, is_trained: bool) -> onnx.TensorProto:
+    stored = numpy_helper.from_array(x._read(), name)
+    if not is_trained:
+        stored.doc_string = NOT_TRAINED
+    return stored
 
 
 def _nodes(writer: Writer, traced: Trace, outputs: list[str]) -> list[NodeProto]:

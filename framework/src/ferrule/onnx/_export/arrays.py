@@ -52,9 +52,12 @@ def upload(w: Writer, table: Array | Rows) -> str:
     if not isinstance(table, Rows):
         return w.constant(table, table.dtype)
     dtype = table.first.dtype
+    out = w.constant(table.first, dtype)
+    if table.step is None:
+        return w.reshape(w.node("Expand", out, w.sizes((Size(1), 1))), table.shape)
     samples = w.unsqueeze(w.cast(w.count_up_to(Size(1)), int64, dtype), 1)
     offsets = w.node("Mul", samples, w.constant(table.step, dtype))
-    return w.reshape(w.node("Add", offsets, w.constant(table.first, dtype)), table.shape)
+    return w.reshape(w.node("Add", offsets, out), table.shape)
 
 
 @rule("full")

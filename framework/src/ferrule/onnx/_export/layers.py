@@ -44,7 +44,14 @@ def conv_transpose(
 
 @rule("max_pool2d")
 def max_pool2d(w: Writer, x: Value, window: Window) -> str:
-    return w.node("MaxPool", w.read(x), **_attributes(window))
+    name, attributes = w.read(x), _attributes(window)
+    top, left, bottom, right = attributes["pads"]
+    # ONNX Runtime refuses padding as wide as the kernel, which a dilated window may need.
+    if max(top, bottom) >= window.kernel[0] or max(left, right) >= window.kernel[1]:
+        pads = w.constant([0, 0, top, left, 0, 0, bottom, right])
+        name = w.node("Pad", name, pads, w.constant(-math.inf, x.dtype))
+        del attributes["pads"]
+    return w.node("MaxPool", name, **attributes)
 
 
 def mean_pool(w: Writer, x: Value, window: Window) -> str:

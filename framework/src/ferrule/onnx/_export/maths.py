@@ -35,6 +35,8 @@ _COMPARISONS = {
 def unary(w: Writer, op: str, x: Value) -> str:
     name, one = w.read(x), w.constant(1, x.dtype)
     match op:
+        case "relu" if x.dtype.kind != "f":  # ONNX Runtime's Relu lacks int64.
+            return w.node("Max", name, w.constant(0, x.dtype))
         case _ if op in _UNARY:
             return w.node(op.capitalize(), name)
         case "not":
@@ -45,13 +47,22 @@ def unary(w: Writer, op: str, x: Value) -> str:
             return w.node("Mul", name, w.node("Sigmoid", name))
         case "rsqrt":
             return w.node("Reciprocal", w.node("Sqrt", name))
-        case "expm1":
-            return w.node("Sub", w.node("Exp", name), one)
+        case "expm1":  # Subtracting 1 would lose the digits of a small result.
+            half = w.node("Mul", name, w.constant(0.5, x.dtype))
+            return w.node("Mul", w.node("Tanh", half), w.node("Add", w.node("Exp", name), one))
         case "log1p":
-            return w.node("Log", w.node("Add", name, one))
+            return _log1p(w, name, one)
         case "trunc":
             return w.node("Mul", w.node("Sign", name), w.node("Floor", w.node("Abs", name)))
     raise Inexpressible
+
+
+def _log1p(w: Writer, x: str, one: str) -> str:
+    """Near 0, it takes back what the rounding of 1 + x added."""
+    total = w.node("Add", x, one)
+    rough, error = w.node("Log", total), w.node("Sub", w.node("Sub", total, one), x)
+    exact = w.node("Sub", rough, w.node("Div", error, total))
+    return w.node("Where", w.node("Less", w.node("Abs", x), one), exact, rough)
 
 
 @rule("binary")
@@ -140,6 +151,8 @@ def argsort(w: Writer, x: Value, descending: bool) -> str:
 
 @rule("matmul")
 def matmul(w: Writer, a: Value, b: Value, bias: Value | None) -> str:
+    if a.dtype.kind != "f":  # ONNX Runtime's Gemm takes only floats.
+        return w.node("Add", bmm(w, a, b), w.read(bias)) if bias else bmm(w, a, b)
     step = w.made_by(b, "permute")
     weight = step.args[0] if step and step.args[1] == (1, 0) else b
     inputs = [w.read(x) for x in (a, weight, bias) if x]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -29,10 +30,13 @@ class Size:
 
 @dataclass(frozen=True, eq=False)
 class Rows:
-    """A table with a row for each sample, each `step` more than the last, as from arange(batch)."""
+    """A table with a part for each sample, each `step` more than the last, as from arange(batch).
+
+    `first` and `step` have the shape (outer, 1, inner). With no `step`, all the parts are equal.
+    """
 
     first: Array
-    step: Array
+    step: Array | None
     shape: tuple[int | Size, ...]
 
 
@@ -58,14 +62,29 @@ def merged(versions: Sequence[Any], batches: Sequence[int]) -> Any:
 
 
 def _table(versions: Sequence[Array], batches: Sequence[int]) -> Array | Rows:
-    first, pairs = versions[0], list(zip(versions, batches, strict=True))
+    first = versions[0]
     if all(np.array_equal(x, first, equal_nan=True) for x in versions):
         return first
-    if first.dtype.kind == "b" or any(x.size % batch for x, batch in pairs):
+    each = first.size // batches[0]
+    if not each or any(x.size != each * batch for x, batch in zip(versions, batches, strict=True)):
         raise Unexplained
-    start, second = first.reshape(batches[0], -1)[:2]
-    for table, batch in pairs:
-        expected = start + np.arange(batch).astype(first.dtype)[:, None] * (second - start)
-        if not np.array_equal(table.reshape(batch, -1), expected):
-            raise Unexplained
-    return Rows(start, second - start, merged([x.shape for x in versions], batches))
+    shape = merged([x.shape for x in versions], batches)
+    axis, size = next((at, x) for at, x in enumerate(shape) if isinstance(x, Size))
+    # Where the batch shares its axis, as with heads, it may be the outer part or the inner.
+    before = math.prod(shape[:axis])
+    for outer in (before, before * size.factor):
+        parts = [x.reshape(outer, batch, -1) for x, batch in zip(versions, batches, strict=True)]
+        if rows := _rows(parts, shape):
+            return rows
+    raise Unexplained
+
+
+def _rows(parts: Sequence[Array], shape: tuple[int | Size, ...]) -> Rows | None:
+    start, second = parts[0][:, :1], parts[0][:, 1:2]
+    if all(np.array_equal(x, np.broadcast_to(start, x.shape), equal_nan=True) for x in parts):
+        return Rows(start, None, shape)
+    if start.dtype.kind == "b" or not all(np.isfinite(x).all() for x in parts):
+        return None
+    step = second - start
+    expected = (start + np.arange(x.shape[1]).astype(x.dtype)[:, None] * step for x in parts)
+    return Rows(start, step, shape) if all(map(np.array_equal, parts, expected)) else None
