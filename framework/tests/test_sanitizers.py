@@ -12,6 +12,7 @@ TESTS = Path(__file__).parent
 FLAGS = "-fsanitize=address,undefined -fno-sanitize-recover=all"
 NAMES = (
     "ops",
+    "activations",
     "cpu_kernels",
     "cpu_bindings",
     "shapes",
@@ -47,5 +48,5 @@ def test_the_kernels_stay_in_bounds_and_do_nothing_undefined(tmp_path):
     assert Path(imported).is_relative_to(tmp_path)
     files = [TESTS / f"test_{name}.py" for name in NAMES]
     # A sanitizer ends the process at once, so its report must not be captured.
-    tests = [sys.executable, "-m", "pytest", "-qs", "-k", "not cuda and not pytorch", *files]
+    tests = [sys.executable, "-m", "pytest", "-qs", "-k", "not (cuda or pytorch or onnx)", *files]
     assert subprocess.run(tests, env=env, check=False).returncode == 0
