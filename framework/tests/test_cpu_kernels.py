@@ -251,3 +251,8 @@ def test_group_norm_survives_a_large_offset(cpu):
 
 def test_an_empty_batch_sums_to_zero_over_dimensions_that_are_apart():
     assert ferrule.zeros(0, 3, 4, 4).sum((0, 2)).tolist() == [[0] * 4] * 3
+
+
+def test_an_empty_product_does_not_visit_its_batch(cpu):
+    a = np.zeros((2**20, 2**20, 1, 0, 2), np.float32)
+    assert cpu.bmm(a, a.swapaxes(3, 4)).shape == (2**20, 2**20, 1, 0, 0)

@@ -40,6 +40,8 @@ class CpuProducts(CpuArrays):
         if a.dtype != float32:
             return super().bmm(a, b)
         out = self.empty((*a.shape[:-1], b.shape[-1]), float32)
+        if not out.size:
+            return out
         # The kernel takes exactly two dimensions of batch.
         for key in np.ndindex(a.shape[:-4]) if a.ndim > 4 else [(None,) * (4 - a.ndim)]:
             self.kernels.bmm(a[key], b[key], out[key])
