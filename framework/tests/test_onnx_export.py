@@ -113,6 +113,10 @@ FUNCTIONS = {
         F.interpolate(x, scale_factor=2),
     ),
     "norms": lambda x: (F.group_norm(x, 2), F.instance_norm(x), F.rms_norm(x, 6), F.normalize(x)),
+    "norms_of_images": lambda x: (
+        F.group_norm(y := F.conv2d(x, x.new_ones(4, 1, 1, 1), groups=4), 2, *ferrule.eye(4)[:2]),
+        F.instance_norm(y),
+    ),
     "pools": lambda x: (
         F.avg_pool2d(x, 3, 2, 1, True, False),
         F.max_pool2d(x, 3, 2, 1, 1, True),

@@ -41,25 +41,3 @@ def activate(w: Writer, input: Value, name: str, settings: tuple[float, ...]) ->
             curve = times(w.node("Softplus", times(x, beta)), 1 / beta)
             return w.node("Where", w.node("Greater", times(x, beta), number(threshold)), x, curve)
     raise Inexpressible
-
-
-@rule("group_norm")
-def group_norm(
-    w: Writer, x: Value, weight: Value | None, bias: Value | None, groups: int, eps: float
-) -> str:
-    """As PyTorch writes it, since ONNX's own GroupNormalization changed its meaning in opset 21."""
-    shape = w.shapes[x]
-    rows = w.node("Reshape", w.read(x), w.constant([0, groups, -1]))
-    neutral = (w.constant([value] * groups, x.dtype) for value in (1, 0))
-    out = w.reshape(w.node("InstanceNormalization", rows, *neutral, epsilon=eps), shape)
-    for op, vector in (("Mul", weight), ("Add", bias)):
-        if vector:
-            out = w.node(op, out, w.reshape(w.read(vector), (-1, *[1] * (len(shape) - 2))))
-    return out
-
-
-@rule("blend_rows")
-def blend_rows(w: Writer, x: Value, positions: Value, weights: Value) -> str:
-    picked = w.node("Gather", w.read(x), w.read(positions), axis=1)
-    terms = w.node("Mul", picked, w.unsqueeze(w.read(weights), 2))
-    return w.node("ReduceSum", terms, w.constant([2]), keepdims=0)

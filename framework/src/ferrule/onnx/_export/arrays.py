@@ -83,6 +83,13 @@ def take_rows(w: Writer, table: Value, index: Value, op: str) -> str:
     return w.node("Gather", w.read(table), w.read(index))
 
 
+@rule("blend_rows")
+def blend_rows(w: Writer, x: Value, positions: Value, weights: Value) -> str:
+    picked = w.node("Gather", w.read(x), w.read(positions), axis=1)
+    terms = w.node("Mul", picked, w.unsqueeze(w.read(weights), 2))
+    return w.node("ReduceSum", terms, w.constant([2]), keepdims=0)
+
+
 @rule("gather")
 def gather(w: Writer, op: str, x: Value, dim: int, index: Value) -> str:
     return w.node("GatherElements", w.read(x), w.read(index), axis=dim)

@@ -110,3 +110,18 @@ def batch_norm(
 def layer_norm(w: Writer, x: Value, weight: Value | None, bias: Value | None, eps: float) -> str:
     affine = filter(None, (_or_filled(w, weight, 1, x, 1), w.read(bias)))
     return w.node("LayerNormalization", w.read(x), *affine, epsilon=eps)
+
+
+@rule("group_norm")
+def group_norm(
+    w: Writer, x: Value, weight: Value | None, bias: Value | None, groups: int, eps: float
+) -> str:
+    """As PyTorch writes it, since ONNX's own GroupNormalization changed its meaning in opset 21."""
+    shape = w.shapes[x]
+    rows = w.node("Reshape", w.read(x), w.constant([0, groups, -1]))
+    neutral = (w.constant([value] * groups, x.dtype) for value in (1, 0))
+    out = w.reshape(w.node("InstanceNormalization", rows, *neutral, epsilon=eps), shape)
+    for op, vector in (("Mul", weight), ("Add", bias)):
+        if vector:
+            out = w.node(op, out, w.reshape(w.read(vector), (-1, *[1] * (len(shape) - 2))))
+    return out
