@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import codecs
+import os
 from pathlib import Path
 from typing import IO
 
@@ -16,11 +18,12 @@ from ferrule.nn import functional as F
 
 
 def numbered_lines(path: Path) -> list[tuple[int, str]]:
-    """Without the blank ones. Bytes that are not UTF-8 reach the file system as they are."""
-    text = path.read_text(encoding="utf-8-sig", errors="surrogateescape")
-    if "\0" in text:
+    """Without the blank ones. As in Caffe, a path's bytes reach the file system as they are."""
+    content = path.read_bytes().removeprefix(codecs.BOM_UTF8)
+    if b"\0" in content:
         raise ValueError(f"{path} is binary or UTF-16; it should be a list of files, in UTF-8")
-    if lines := [(n, x.strip()) for n, x in enumerate(text.split("\n"), 1) if x.strip()]:
+    stripped = map(bytes.strip, content.splitlines())
+    if lines := [(number, os.fsdecode(x)) for number, x in enumerate(stripped, 1) if x]:
         return lines
     raise ValueError(f"{path} lists no files")
 
