@@ -1,7 +1,7 @@
 """Times ferrule beside PyTorch, ONNX Runtime and NumPy, by the pairing of `bench compare`.
 
-Each has a process of its own, with the same weights, inputs and thread count. Exits 1 if one fails,
-if results differ, or if ferrule's eager mode is slower than PyTorch's default on a model.
+Each has a process of its own, with the same weights, inputs and thread count. Exits 1 if one other
+than torch.compile fails or differs, or if eager mode is slower than PyTorch's default on a model.
 """
 
 import argparse
@@ -145,8 +145,14 @@ def main() -> int:
             f"\nDo not quote these times: other processes took {load:.0%} of a core, which can slow"
             " a peer with spinning threads many times over."
         )
+    problems = [
+        (p, f"{n}: {PEERS[p]}: {why}") for n, s in scores.items() for p, why in s.problems.items()
+    ]
+    # torch.compile is only shown beside the others, and does not always agree with PyTorch itself.
+    for text in (text for peer, text in problems if peer == "compile"):
+        print(f"warning: {text}", file=sys.stderr)
     faults = [
-        *(f"{n}: {PEERS[p]}: {why}" for n, s in scores.items() for p, why in s.problems.items()),
+        *(text for peer, text in problems if peer != "compile"),
         *(
             f"{n}: eager mode is slower than PyTorch"
             for n, s in scores.items()

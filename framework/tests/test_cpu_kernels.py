@@ -59,7 +59,7 @@ def passes(backend, x, weight, bias, grad, window, groups):
 
 
 def check_convolution(cpu, images, outputs, window, groups, precision):
-    """All three passes, and the forward one with packed filters and a whole epilogue."""
+    """All three passes, and the forward one with packed filters and an epilogue, also in place."""
     result = (images[0], outputs, *window.output_size(images[2:]))
     arrays = draw(images, (outputs, images[1] // groups, *window.kernel), (outputs,), result)
     expected = passes(REFERENCE, *wide(*arrays), window, groups)
@@ -69,6 +69,9 @@ def check_convolution(cpu, images, outputs, window, groups, precision):
     packed = cpu.conv2d_pack(weight, window, groups, x.shape)
     fused = cpu.conv2d_fused(x, weight, bias, window, groups, residual, True, packed)
     check(fused, np.maximum(expected[0] + residual, 0), precision)
+    images, in_place = (each.transpose(0, 2, 3, 1).copy() for each in (x, residual))
+    cpu.kernels.conv2d(images, weight, bias, window, groups, in_place, True, packed, in_place)
+    assert np.array_equal(in_place, fused.transpose(0, 2, 3, 1))
 
 
 def pairs(least, most):

@@ -47,6 +47,7 @@ struct Convolution {
   bool may_use_winograd = use_winograd;  // Read once, so that a size and its use agree.
 };
 
+// The residual may be `out` itself.
 void conv2d(const Isa& isa, const Convolution& conv, const float* x, const Strided<4>& filters,
             const float* packed, const Epilogue& epilogue, float* out);
 Index conv2d_packed_size(const Isa& isa, const Convolution& conv);

@@ -1,5 +1,7 @@
 #include "mirror.h"
 
+#include <algorithm>
+
 #include "allocator.h"
 #include "threads.h"
 
@@ -85,8 +87,13 @@ void Mirror::convolve(const float* x, const Strided<4>& filters, const Epilogue&
                       float* out) const {
   const Scratch<float> turned(filter_floats(conv_));
   turn_round(isa_, conv_.groups, filters, turned.data());
+  const Rows rows{Group(conv_).pixels, conv_.out_channels};
+  const bool overwrites = epilogue.residual == out;
+  const Scratch<float> kept(overwrites ? rows.count * rows.columns : 0);
+  if (overwrites) std::copy_n(out, rows.count * rows.columns, kept.data());
   patches::input_grad(isa_, mirror_, x, dense_filters(turned.data(), mirror_), out);
-  apply(isa_, epilogue, {Group(conv_).pixels, conv_.out_channels}, out);
+  apply(isa_, {epilogue.bias, overwrites ? kept.data() : epilogue.residual, epilogue.relu}, rows,
+        out);
 }
 
 void Mirror::input_grad(const float* grad, const Strided<4>& filters, float* out) const {

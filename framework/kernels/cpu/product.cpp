@@ -12,6 +12,9 @@ namespace {
 constexpr Index kMaxRows = 32 * kBand;
 constexpr int kMaxPanels = 64;
 
+// The floats of B that can be expected to stay in each level of the cache.
+constexpr Index kInSecondLevel = 56 * 1024, kInThirdLevel = 256 * 1024;
+
 // The largest block of B that the rows of A pass over at once, and how they are read.
 struct Blocking {
   Index depth, floats;
@@ -20,7 +23,7 @@ struct Blocking {
 };
 
 Blocking choose_blocking(const Matrix& a, Index panels) {
-  constexpr Index kInSecondLevel = 56 * 1024, kInThirdLevel = 256 * 1024, kPanelsToGather = 4;
+  constexpr Index kPanelsToGather = 4;
   // Contiguous rows are cheap to read again, so the block can be narrow. Depth saves trips to C.
   if (a.columns.run() > 1) return {kMaxDepth, kInSecondLevel, false, 0.15};
   // Others share each cache line with their neighbours, and it must last until those have run.
@@ -38,16 +41,19 @@ struct Split {
 
 // Picks the cut with the least estimated time, in cycles. Cutting rows repeats the packing of B,
 // cutting panels repeats the reading of A, and cutting depth leaves partial results to add up.
-Split choose_split(const Isa& isa, const Matrix& a, Index n, Index panels, bool may_cut_depth) {
-  constexpr double kHandOver = 3000, kPack = 1.0, kAdd = 0.7;
+Split choose_split(const Isa& isa, const Matrix& a, Index n, Index panels, bool is_packed,
+                   bool may_cut_depth) {
+  constexpr double kHandOver = 3000, kAdd = 0.7;
   constexpr double kWorthFinerTasks = 1.02;  // They even out a core that is slow or shared.
   const Index m = a.rows.size(), k = a.columns.size();
   const Index threads = free_threads(), groups = ceil_div(m, kShortTile);
   const Blocking most = choose_blocking(a, panels);
+  // For each float of B. One that is packed is only read, and a small one is still cached.
+  const double pack = is_packed ? 0.3 : n * k <= 2 * kInSecondLevel ? 0.6 : 0.9;
   const auto task_cost = [&](double rows, double columns, Index depth) {
     const double packings = std::ceil(rows / kMaxRows);
     const double readings = std::ceil(columns * std::min(k, most.depth) / most.floats);
-    return kHandOver + depth * (rows * columns / (2 * isa.lanes) + packings * columns * kPack +
+    return kHandOver + depth * (rows * columns / (2 * isa.lanes) + packings * columns * pack +
                                 readings * rows * most.read);
   };
   const auto cost = [&](const Split& split) {
@@ -249,7 +255,7 @@ void multiply(const Isa& isa, const Matrix& a, const Matrix& b, const float* pac
   }
   const Product product(isa, a, b, packed, {m, stride}, {n, 1});
   const bool plain_sum = stride == n && !epilogue.residual && !epilogue.relu;
-  const Split split = choose_split(isa, a, n, product.panel_count(), plain_sum);
+  const Split split = choose_split(isa, a, n, product.panel_count(), packed, plain_sum);
   const Scratch<float> partial(split.depth > 1 ? split.depth * m * n : 0);
   parallel_tasks(split.tasks(), [&](Index task) {
     const Index p = task % split.panels, r = task / split.panels % split.rows;

@@ -18,6 +18,7 @@ class CpuBackend(CpuPointwise, CpuProducts, CpuWindows, CpuStatistics, CpuOptimi
         "activate": (0,),
         "activate_backward": (0, 1),
         "dropout": (0,),
+        "conv2d_fused": (5,),
         "batch_norm": (0, 7),
         "batch_norm_backward": (0,),
         "layer_norm_backward": (0,),
