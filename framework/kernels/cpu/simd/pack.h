@@ -50,15 +50,21 @@ bool consecutive(const Index* offsets, Index count) {
 
 void pack_rows(const float* b, const Index* rows, Index depth, const Panel* panels,
                Index panel_count, float* packed, Index panel_floats) {
-  constexpr Index kAhead = 6, kLine = 16;
+  constexpr Index kAhead = 6, kLine = 16, kWidest = kTileVectors * kLanes;
   for (Index k = 0; k < depth; ++k) {
     const float* from = b + rows[k];
     const Index later = rows[min(k + kAhead, depth - 1)] - rows[k];
     for (Index p = 0; p < panel_count; ++p) {
       const int width = panels[p].width;
       float* const to = packed + p * panel_floats + k * panels[p].padded;
-      for (int j = 0; j < kTileVectors * kLanes; j += kLine) __builtin_prefetch(from + later + j);
-      for_each_vector(width, [&](Index j, int lanes) { store(to + j, load(from + j, lanes)); });
+      FERRULE_UNROLL
+      for (int j = 0; j < kWidest; j += kLine) __builtin_prefetch(from + later + j);
+      if (width == kWidest) {
+        FERRULE_UNROLL
+        for (int j = 0; j < kWidest; j += kLanes) store(to + j, load(from + j));
+      } else {
+        for_each_vector(width, [&](Index j, int lanes) { store(to + j, load(from + j, lanes)); });
+      }
       from += width;
     }
   }

@@ -54,7 +54,8 @@ class _Entry:
         return [x._storage if x._storage in self._captured else None for x in arguments]
 
     def suits(self, arguments: list[Tensor]) -> bool:
-        return self._captured_by(arguments) == self._aliases and self.guard.holds()
+        same_aliases = not self._captured or self._captured_by(arguments) == self._aliases
+        return same_aliases and self.guard.holds()
 
     def program(self, disabled: frozenset[str]) -> Program:
         """Made at the first replay, so that a shape that never returns costs little."""

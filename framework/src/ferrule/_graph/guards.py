@@ -64,6 +64,8 @@ class Guard:
         self._generators: list[tuple[Any, object]] = []
 
     def holds(self) -> bool:
+        if not (self._tensors or self._groups or self._arrays or self._grads):
+            return True
         grads = self._grads
         return self.change() is None and list(map(_grad_layout, grads)) == list(grads.values())
 

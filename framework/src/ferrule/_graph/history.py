@@ -100,6 +100,8 @@ class History:
 
     def attach(self, tensors: list[Tensor]) -> None:
         """Takes a replay's version of the same list."""
+        if not (self._patterns or self._refusals):
+            return
         nodes: list[Node] = []
 
         def edge(link: _Link | Edge) -> Edge:

@@ -38,6 +38,7 @@ class Program:
         self._watched = {x: graph.captured[x]._storage for x in read & graph.stable}
         # The stamps, and the arrays that were computed under them.
         self._constants: tuple[list[int | None] | None, list[Any]] = None, []
+        self._has_constants = bool(constant)
         self._refreshes = 0  # in a row
         self.restless: set[Value] = set()  # what changes too often to be treated as constant
         self.plan: Plan | None = None
@@ -46,10 +47,10 @@ class Program:
         timer, outer = state.replay_hook, placement.place
         try:
             placement.place = None
-            constants = self._current_constants(arguments, timer)
+            constants = self._current_constants(arguments, timer) if self._has_constants else []
             plan = self.plan
             if plan is not None and not plan.is_wrong:
-                placement.place = plan.placer(arena)
+                placement.place = plan.placer(arena) if plan.sizes else None
             elif "arena" not in self._disabled:
                 return self._survey(arguments, constants, timer)
             return (self.body.wrapped(timer) if timer else self.body.run)(arguments, constants)
