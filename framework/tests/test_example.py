@@ -92,7 +92,8 @@ def test_cifar10_quick_reads_cifars_files(subset, tmp_path):
 
 @pytest.mark.parametrize("flags", [[], pytest.param(["--amp"], marks=pytest.mark.slow)])
 def test_vgg16(flags, subset):
-    assert last(example("vgg16", subset, *flags, width=4, epochs=2, lr=1e-3)) > 0.25
+    """With fewer epochs, rounding decides whether it has left its first plateau."""
+    assert last(example("vgg16", subset, *flags, width=4, epochs=4, lr=1e-3)) > 0.4
 
 
 def test_resnet18_resumes_after_a_kill_and_logs_each_step_once(subset, tmp_path):
