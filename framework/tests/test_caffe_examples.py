@@ -70,7 +70,8 @@ def test_alexnet_is_timed(root, capsys):
 
 @pytest.mark.slow
 def test_every_net_at_hand_is_timed(root, capsys):
-    paths = [x for x in root.rglob("*.prototxt") if "solver" not in x.name]
+    # linreg has a Python layer.
+    paths = [x for x in root.rglob("*.prototxt") if not re.search("solver|linreg", x.name)]
     shapes = {"cifar10": "3,32,32", "mnist": "1,28,28", "hdf5": "4", "googlenet": "3,224,224"}
     shapes |= {"siamese_train": "2,28,28", "surgery/conv": "1,9,9"}
     for path in paths:
