@@ -42,29 +42,29 @@ std::vector<MapDim> dims_of(const AnyShape<float>& out, const Inputs&... inputs)
   return dims;
 }
 
-Map function_named(std::string_view name) {
+// Returns false, having done nothing, if no dimension of the output is contiguous.
+bool map_with(const Isa& isa, std::string_view name, const AnyShape<const float>& a,
+              const AnyShape<const float>& b, const MapSettings& settings,
+              const AnyShape<float>& out) {
   const auto function = std::ranges::find(kMapNames, name);
   require(function != std::end(kMapNames), "no such function");
-  return Map(function - kMapNames);
-}
-
-// Returns false, having done nothing, if no dimension of the output is contiguous.
-bool map(const Isa& isa, std::string_view name, const AnyShape<const float>& a,
-         const AnyShape<const float>& optional_b, const AnyShape<float>& out) {
-  const auto& b = optional_b.is_valid() ? optional_b : a;
   std::vector<MapDim> dims = dims_of(out, a, b);
   if (!has_contiguous_dim(out)) return false;
-  ferrule::map(isa, function_named(name), std::move(dims), a.data(), b.data(), out.data());
+  ferrule::map(isa, Map(function - kMapNames), std::move(dims), a.data(), b.data(), out.data(),
+               settings);
   return true;
 }
 
-// The same, for a function that takes settings.
+bool map(const Isa& isa, std::string_view name, const AnyShape<const float>& a,
+         const AnyShape<const float>& optional_b, const AnyShape<float>& out) {
+  return map_with(isa, name, a, optional_b.is_valid() ? optional_b : a, {}, out);
+}
+
 void activate(const Isa& isa, std::string_view name, const AnyShape<const float>& a,
               const AnyShape<const float>& b, float first, float second, float third,
               const AnyShape<float>& out) {
-  require(has_contiguous_dim(out), "no dimension of the output is contiguous");
-  ferrule::map(isa, function_named(name), dims_of(out, a, b), a.data(), b.data(), out.data(),
-               {first, second, third});
+  require(map_with(isa, name, a, b, {first, second, third}, out),
+          "no dimension of the output is contiguous");
 }
 
 void choose(const Isa& isa, const AnyShape<const bool>& mask, const AnyShape<const float>& a,

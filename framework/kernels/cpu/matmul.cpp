@@ -45,12 +45,7 @@ bool multiply_transposed(const Isa& isa, const Strided<2>& x, const Strided<2>& 
   if (m == 0 || m > kFewRows || w.strides[0] != 1 || kFactor * m > std::min(n, depth)) return false;
   const Scratch<float> columns(n * m);
   multiply(isa, matrix(transposed(w)), matrix(transposed(x)), nullptr, {}, columns.data(), m);
-  for (Index first = 0; first < n; first += kMaxDepth) {
-    Index rows[kMaxDepth];
-    const Range part{first, std::min(first + kMaxDepth, n)};
-    Axis(n, m).offsets(part, rows);
-    isa.product.transpose(columns.data(), rows, part.size(), m, out + first, n);
-  }
+  map(isa, Map::copy, {{n, 1, m}, {m, n, 1}}, columns.data(), columns.data(), out);
   return true;
 }
 

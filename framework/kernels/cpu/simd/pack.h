@@ -50,6 +50,7 @@ bool consecutive(const Index* offsets, Index count) {
 
 void pack_rows(const float* b, const Index* rows, Index depth, const Panel* panels,
                Index panel_count, float* packed, Index panel_floats) {
+  // Distant rows are beyond what the processor fetches by itself.
   constexpr Index kAhead = 6, kLine = 16, kWidest = kTileVectors * kLanes;
   for (Index k = 0; k < depth; ++k) {
     const float* from = b + rows[k];
@@ -73,17 +74,8 @@ void pack_rows(const float* b, const Index* rows, Index depth, const Panel* pane
 void pack_panel(const float* b, const Index* rows, Index depth, const Index* columns,
                 const Panel& panel, float* packed) {
   const int width = panel.width, stride = panel.padded;
-  if (consecutive(columns, width)) {
-    // Distant rows are beyond what the processor fetches by itself.
-    constexpr Index kAhead = 12;
-    for (Index k = 0; k < depth; ++k) {
-      const float* const from = b + rows[k] + columns[0];
-      float* const to = packed + k * stride;
-      __builtin_prefetch(b + rows[min(k + kAhead, depth - 1)] + columns[width - 1]);
-      for_each_vector(width, [&](Index j, int lanes) { store(to + j, load(from + j, lanes)); });
-    }
-    return;
-  }
+  if (consecutive(columns, width))
+    return pack_rows(b + columns[0], rows, depth, &panel, 1, packed, 0);
   if (width < stride) {
     for (Index k = 1; k <= depth; ++k) store(packed + k * stride - kLanes, Floats{});
   }
