@@ -29,13 +29,13 @@ def _mpi4py_loads(launcher):
     return done.returncode == 0
 
 
-def mpiexec(count, *arguments):
-    """Runs Python with these arguments on `count` ranks."""
+def mpiexec(count, *arguments, launch=lambda launcher: [launcher]):
+    """Runs Python with these arguments on `count` ranks. `launch` gives the command's start."""
     launcher = shutil.which("mpiexec")
     if not launcher or not _mpi4py_loads(launcher):
         pytest.skip("needs mpiexec on PATH, and an mpi4py that can load its library")
     environment = _environment(launcher)
-    command = [launcher, "-n", str(count), sys.executable, *map(str, arguments)]
+    command = [*launch(launcher), "-n", str(count), sys.executable, *map(str, arguments)]
     with subprocess.Popen(
         command, env=environment, text=True, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
     ) as job:
