@@ -41,6 +41,7 @@ def test_a_bad_lock_is_refused_by_name(project, text, message):
         read_lock(project.write("wainwright.lock", text))
 
 
+@pytest.mark.slow
 def test_a_lock_pins_by_version_and_hash_and_says_when_it_is_stale(project, toolchain):
     path = project.folder / "wainwright.lock"
     foreign = Pinned(platform="linux-other", requires=("gcc",), files={"gcc-1-0.conda": "0" * 64})

@@ -39,6 +39,7 @@ def published(project):
     return sorted(path.name for path in project.folder.glob("build/site/files/*/*[lz]"))
 
 
+@pytest.mark.slow
 def test_a_release_can_be_installed_with_the_printed_command_and_run_again(
     project, toolchain, tmp_path
 ):
@@ -103,6 +104,7 @@ def test_bench_run_times_one_wheel(project, toolchain):
     assert json.loads((project.folder / f"build/bench/{CELL}.json").read_text())["benchmarks"]
 
 
+@pytest.mark.slow
 def test_a_tagged_commit_goes_to_stable_with_its_sdist(project, toolchain):
     project.native().config().commit().git("tag", "v1.2.0")
     run = project.run("release")
@@ -145,6 +147,7 @@ def test_tests_run_on_glibc_2_28_with_no_compiler_source_or_network(project, eng
     assert "all checked" in project.log("test")
 
 
+@pytest.mark.slow
 def test_cibuildwheels_test_settings_and_leeways_report(project, builder):
     shutil.copytree(REPOSITORY / "ci/pytest-leeway", project.folder / "leeway")
     project.native(

@@ -90,7 +90,8 @@ def test_cifar10_quick_reads_cifars_files(subset, tmp_path):
     assert last(example("cifar10_quick", tmp_path, epochs=1)) > 0.35
 
 
-@pytest.mark.parametrize("flags", [[], pytest.param(["--amp"], marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("flags", [[], ["--amp"]])
 def test_vgg16(flags, subset):
     """With fewer epochs, rounding decides whether it has left its first plateau."""
     assert last(example("vgg16", subset, *flags, width=4, epochs=4, lr=1e-3)) > 0.4

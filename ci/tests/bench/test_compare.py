@@ -33,6 +33,7 @@ def wheel_of(folder, version, **costs):
     return make_wheel(folder, f"demo-{version}-py3-none-any.whl", {"demo.py": module})
 
 
+@pytest.mark.slow
 def test_two_wheels_and_a_suite_are_all_that_it_needs(project, tmp_path):
     base = wheel_of(tmp_path, "1.0", same=1, worse=1, excused=1, better=1)
     head = wheel_of(tmp_path, "1.1", same=1.02, worse=1.1, excused=1.1, better=0.5, added=1)

@@ -128,6 +128,7 @@ def test_a_build_that_wants_the_network_is_told_the_setting(project, engine, com
     assert setting in project.run("build", "--builder", "docker", code=1)
 
 
+@pytest.mark.slow
 def test_a_requirement_that_the_backend_asks_for_late_is_fetched_and_locked(project, builder):
     project.native().config()
     project.pyproject(requires=["setuptools", "iniconfig"])
@@ -186,6 +187,7 @@ def test_two_builds_in_different_folders_give_the_same_bytes(project, builder, t
     assert project.wheel.read_bytes() == other.wheel.read_bytes()
 
 
+@pytest.mark.slow
 def test_the_reproducibility_check_names_the_file_that_differs(project, toolchain):
     hook = 'before-build = "echo \\"#define VALUE $(date +%s%N)\\" > value.h"'
     project.native(f"[tool.cibuildwheel]\n{hook}").config()
@@ -193,6 +195,7 @@ def test_the_reproducibility_check_names_the_file_that_differs(project, toolchai
     assert f"two builds of {CELL} differ:\n  native.cpython-" in run
 
 
+@pytest.mark.slow
 def test_a_conda_package_is_found_and_bundled(project, builder):
     project.native(options='libraries=["yaml"]').config('[build]\nconda-packages = ["yaml"]')
     project.write("value.h", "#include <yaml.h>\n#define VALUE yaml_get_version_string()[0]")
@@ -202,6 +205,7 @@ def test_a_conda_package_is_found_and_bundled(project, builder):
     assert project.evaluate("chr(native.value())") == "0"
 
 
+@pytest.mark.slow
 def test_container_options_apply_and_a_mount_is_an_input(project, engine, tmp_path):
     (data := tmp_path / "da,ta").mkdir()
     (data / "value.h").write_text("#define VALUE 5")

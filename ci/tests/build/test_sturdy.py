@@ -80,6 +80,7 @@ def test_a_timeout_ends_the_build_and_its_container(project, gate, engine):
     assert project.wheels == []
 
 
+@pytest.mark.slow
 def test_a_killed_run_is_cleaned_up_after(project, gate, builder, request):
     build = start_waiting(project, builder)
     build.kill()
