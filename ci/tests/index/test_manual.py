@@ -64,3 +64,10 @@ def test_the_manual_is_whole_self_contained_and_the_same_each_time(tmp_path):
     ]
     assert loaded
     assert [url for url in loaded if "//" in url] == []
+
+
+@pytest.mark.slow
+def test_the_docs_session_installs_all_that_the_manual_imports(tmp_path):
+    command = [sys.executable, "-m", "nox", "--envdir", tmp_path, "-s", "docs"]
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=False)
+    assert done.returncode == 0, done.stderr
