@@ -50,7 +50,6 @@ def test_cpp_becomes_a_stripped_manylinux_wheel_with_its_symbols_beside_it(proje
     assert record["commit"] == project.git("rev-parse", "HEAD").strip()
     assert (record["builder"], record["dirty"], record["cells"]) == (builder, False, [CELL])
     assert record["toolchain"]["gcc"].startswith("14.")
-    assert ("cibuildwheel version" in project.log()) == (builder == "docker")
 
 
 def test_cibuildwheels_settings_are_honoured(project, builder):
@@ -60,16 +59,18 @@ def test_cibuildwheels_settings_are_honoured(project, builder):
         before-build = 'cd / && echo "#define VALUE $SUM + $PASSED + ONES" >> {{package}}/value.h'
         environment = {{ SUM = "$(expr 10 + 10)", TEXT = "overridden" }}
         environment-pass = ["PASSED"]
+        container-engine = {{ name = "docker", create-args = ["--hostname=chosen"] }}
         [[tool.cibuildwheel.overrides]]
         select = "{CELL.partition("-")[0]}-*"
         inherit.before-all = "append"
-        before-all = 'printf "<%s>\\n" "$TEXT" "$HIDDEN"'
+        before-all = 'printf "<%s>\\n" "$TEXT" "$HIDDEN" "$CIBUILDWHEEL" && uname -n'
     """)
     text = "a  b; $(false) 'c' \\\"d\\\" #e"
     project.config(f'[build.environment]\nTEXT = "{text}"')
     project.run("build", "--builder", builder, env={"PASSED": "300", "HIDDEN": "leaked"})
     assert project.evaluate() == "321"
-    assert """<a  b; $(false) 'c' "d" #e>\n<>\n""" in project.log()
+    assert """<a  b; $(false) 'c' "d" #e>\n<>\n<1>\n""" in project.log()
+    assert ("<1>\nchosen\n" in project.log()) == (builder == "docker")
 
 
 def test_a_cell_is_rebuilt_when_an_input_changes_and_only_then(project, toolchain):

@@ -25,8 +25,8 @@ def stock_image(engine):
         FROM {Images(cache, prefixes).tester()}
         COPY stock /opt/stock
         RUN mkdir /opt/python && touch /from-the-stock-image \
-         && ln -s /opt/stock/python {python.manylinux_folder} \
-         && ln -s /opt/stock/python /opt/python/cp39-cp39
+         && ln -s /opt/stock/python {python.manylinux_folder}
+        ENTRYPOINT ["env", "ENTERED=yes"]
         ENV PATH=/opt/stock/tools/bin:/usr/bin AUDITWHEEL_PLAT=manylinux_2_28_x86_64
     """.encode()
     with cache.scratch() as scratch, (scratch / "context").open("w+b") as context:
@@ -45,7 +45,7 @@ def stock_image(engine):
 
 @pytest.mark.slow
 def test_a_named_image_builds_and_tests_and_borrows_nvcc(project, stock_image):
-    hook = "ls /from-the-stock-image && ! ls /opt/wainwright/tools"
+    hook = "ls /from-the-stock-image && printenv ENTERED && ! ls /opt/wainwright/tools"
     project.native(f'[tool.cibuildwheel]\nbefore-all = "{hook}"').config(f"""
         variants = ["cpu", "cuda13.0"]
         build.image = "{stock_image}"

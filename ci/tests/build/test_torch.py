@@ -5,6 +5,7 @@ import re
 import shutil
 import sys
 import tomllib
+import uuid
 
 import pytest
 from hypothesis import given, settings
@@ -137,6 +138,28 @@ def test_each_series_gets_its_own_wheel(project, toolchain, env):
         "native.so uses _ZN3c105minorEv, which ties it to one series of torch,"
         " but the wheel requires torch>=2.10"
     ]
+
+
+@pytest.mark.slow
+def test_series_that_compile_at_once_both_keep_their_objects(project, engine, env):
+    """In depend mode, as nvcc is cached. The compile waits until both have looked in the cache."""
+    extension(project, *CXX, 'build.environment.CCACHE_DEPEND = "1"')
+    project.write(
+        "kernel.c", f'#include "own.h"\nint kernel = SERIES + {uuid.uuid4().int % 10**9};'
+    )
+    project.write("slow.sh", '#!/bin/sh\nsleep 5; exec "$@"').chmod(0o755)
+    hook = """
+        echo "#define SERIES ${WAINWRIGHT_TORCH_VERSION#2.}" > own.h; sleep 2
+        CCACHE_PREFIX=$PWD/slow.sh gcc -MD -c kernel.c
+        echo misses: "$(grep -cx cache_miss "$CCACHE_STATSLOG")"
+    """
+    for misses in (1, 0):
+        project.write("edited.py", f"# {misses}")
+        build = ("build", "--builder", "docker", "--jobs", "2")
+        project.run(*build, env=env | {"CIBW_BEFORE_BUILD": hook})
+        for series in (OLD, NEW):
+            log = project.folder / f"build/logs/build-{CELL}-torch{series}.log"
+            assert f"\nmisses: {misses}\n" in log.read_text()
 
 
 @pytest.mark.slow

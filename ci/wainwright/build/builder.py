@@ -11,14 +11,13 @@ from typing import Literal, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
-from wainwright.build import compile_cache, frontends
+from wainwright.build import compile_cache
 from wainwright.build.collect import collect, differences, member_hashes
 from wainwright.build.inputs import Inputs, gather_inputs
 from wainwright.build.source import Source
 from wainwright.build.steps import Distribution, Steps, prepare
 from wainwright.config.cells import Cell
 from wainwright.config.project import Project
-from wainwright.config.recipes import PURE_WHEEL_EXIT_CODE
 from wainwright.sandbox.environment import Environment
 from wainwright.sandbox.workspace import Workspace, shell_script
 from wainwright.toolchain.requirements import pin_of
@@ -108,7 +107,7 @@ class Builder:
                 steps = prepare(inputs, self.source, space, threads=1, read_dependencies=dynamic)
                 log.info("asking the backend")
                 self._copy_source(space)
-                self._check(frontends.run_script(steps, space, None), space, steps)
+                self._check(space.run(steps.script(only_ask=True)), space, steps)
                 answered = _answer(space).dependencies
                 return project.dependencies if answered is None else answered
 
@@ -127,7 +126,7 @@ class Builder:
                 "the failed" if failed else "a fresh",
                 inputs.cell.name,
             )
-            script = shell_script(steps.exports, steps.package, () if failed else steps.before_all)
+            script = shell_script(steps.exports, steps.package, () if failed else steps.set_up)
             return space.sandbox.interact(f"{script}\nexec bash --norc", space)
 
     def _with_late_requirements(self, attempt: Callable[[Inputs], _Result]) -> _Result:
@@ -188,8 +187,9 @@ class Builder:
                 distribution=distribution,
             )
             log.info("building")
+            self._copy_source(space)
             with compile_cache.counting(space):
-                self._check(self._run(inputs, steps, space, distribution), space, steps)
+                self._check(space.run(steps.script()), space, steps)
             made = collect(space, into, ".whl" if distribution == "wheel" else ".tar.gz")
             is_native = distribution == "wheel" and not made.name.endswith("-any.whl")
             is_watched = inputs.environment.kind == "locked" and not self.project.needs_rust
@@ -199,18 +199,6 @@ class Builder:
                     tip="If setup.py downloads a wheel, set the variable that makes it build,"
                     " in `environment` under [build].",
                 )
-
-    def _run(self, inputs: Inputs, steps: Steps, space: Workspace, wanted: Distribution) -> int:
-        code = PURE_WHEEL_EXIT_CODE
-        # cibuildwheel unpacks on the host what the container gives it. And a second container
-        # would mount whatever the first had put in the place of a mounted folder.
-        if space.image and wanted == "wheel" and not space.confined:
-            code = frontends.run_cibuildwheel(inputs, steps, space, self._snapshot())
-        # cibuildwheel makes neither sdists nor pure wheels, and runs only in containers.
-        if code == PURE_WHEEL_EXIT_CODE:
-            self._copy_source(space)
-            code = frontends.run_script(steps, space, wanted)
-        return code
 
     @property
     def _work_name(self) -> str:

@@ -28,7 +28,7 @@ def folder_of(cache: Cache) -> Path:
 
 def add(inputs: Inputs, source: Source, space: Workspace, *, reuse: bool) -> None:
     tools = inputs.prefixes["tools"]
-    space.prepend_path(f"{tools.target or tools.install()}/cached")
+    space.prepend("PATH", f"{tools.target or tools.install()}/cached")
     folder = folder_of(inputs.environment.cache)
     if space.confined:  # The host touches a marker in the store, so that must be out of reach.
         folder /= "confined"
@@ -37,7 +37,8 @@ def add(inputs: Inputs, source: Source, space: Workspace, *, reuse: bool) -> Non
         "CCACHE_DIR": space.mount(folder, f"{TOOLS_ROOT}/ccache", writable=True),
         "CCACHE_COMPILERCHECK": "content",
         # ccache cannot tell that a new header hides an old one further down the include path.
-        "CCACHE_NAMESPACE": files.fingerprint(tools.key, source.header_names),
+        # Each torch has the same paths, and of two compiles at once ccache remembers only one.
+        "CCACHE_NAMESPACE": files.fingerprint(tools.key, source.header_names, inputs.cell.torch),
         "CCACHE_STATSLOG": f"{space.work}/{_STATISTICS}",
         # torch would put a bare ccache before nvcc, which returns stale code: see nvcc.sh.
         "TORCH_NO_COMPILER_WRAPPER": "1",

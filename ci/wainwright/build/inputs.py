@@ -1,7 +1,6 @@
 """Gathers all that can alter a cell's wheel, without installing any of it."""
 
 import functools
-import importlib.metadata
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -110,5 +109,4 @@ def own_digest(*more: str) -> str:
     paths.append(Path(torch.__file__))
     for folder in ("build", "sandbox", "toolchain", *more):
         paths += (package / folder).rglob("*.py")
-    frontend = importlib.metadata.version("cibuildwheel")
-    return files.fingerprint(frontend, sorted(map(files.sha256, paths)))
+    return files.fingerprint(sorted(map(files.sha256, paths)))

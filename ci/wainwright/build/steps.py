@@ -18,34 +18,34 @@ from wainwright.build.inputs import Inputs
 from wainwright.build.source import Source
 from wainwright.config import torch
 from wainwright.config.cells import Cell, Variant
-from wainwright.config.names import architecture_number
 from wainwright.config.project import Project
 from wainwright.config.recipes import expand
-from wainwright.sandbox.workspace import TOOLS_ROOT, Workspace
+from wainwright.sandbox.workspace import TOOLS_ROOT, Workspace, shell_script
 from wainwright.toolchain import system
+from wainwright.toolchain.requirements import large_wheels
 from wainwright.util import files
 
 Distribution = Literal["wheel", "sdist"]
 _SCRIPTS = Path(__file__).with_name("scripts")
-# PyTorch knows no families, so it gets each member, whose own features include the family's.
-_FAMILIES = {"100f": ["100a", "103a"], "120f": ["120a", "121a"]}
 _RUNTIMES = ("libgfortran", "libquadmath", "libgomp", "libatomic")
 _AUDITWHEEL_REPAIR = re.compile(r"\bauditwheel((?:\s+-v+|\s+--verbose)*)\s+repair\b")
 
 
 @dataclass(frozen=True, kw_only=True)
 class Steps:
-    """A build as shell commands, which cibuildwheel or a plain shell runs in the same order."""
+    """A build as shell commands, which are the same in Docker and on the host."""
 
     project: str
     package: str
     exports: tuple[tuple[str, str], ...]
-    before_all: tuple[str, ...]
-    before_build: tuple[str, ...]
-    config_settings: tuple[str, ...]
-    verbosity: int
-    repair: str
-    """Takes the wheel and the folder for the result."""
+    set_up: tuple[str, ...]
+    ask: tuple[str, ...]
+    """These end once the backend has said what it needs."""
+    build: tuple[str, ...]
+
+    def script(self, *, only_ask: bool = False) -> str:
+        commands = (*self.set_up, *self.ask, *(() if only_ask else self.build))
+        return shell_script(self.exports, self.project, commands)
 
 
 def prepare(
@@ -61,18 +61,17 @@ def prepare(
     for name in ("project", "output"):
         (space.folder / name).mkdir(exist_ok=True)
     project = space.mount(space.folder / "project", "/project", writable=True)
-    space.mount(space.folder / "output", "/output", writable=True)
     package = str(PurePosixPath(project, inputs.project.config.package))
     scripts = space.mount(_SCRIPTS, f"{TOOLS_ROOT}/scripts")
 
+    if inputs.cell.torch:  # First, so that the project's own libraries come before torch's.
+        _add_torch(inputs, space)
     library_folders = _add_toolchain(inputs, space)
     if inputs.environment.kind == "locked":
         compile_cache.add(inputs, source, space, reuse=reuse_objects)
     add_crates(inputs, source, space)
     python = _add_python(inputs, space)
     install = _add_requirements(inputs, space, python)
-    if inputs.cell.torch:
-        _add_torch(inputs, space)
     space.env |= {
         "SOURCE_DATE_EPOCH": str(source.epoch),
         "PYTHONHASHSEED": "0",
@@ -85,8 +84,11 @@ def prepare(
         # wainwright strips the wheel itself, so as to keep the symbols.
         "SKBUILD_INSTALL_STRIP": "false",
     }
-    if space.confined:
-        space.env["CIBUILDWHEEL"] = "1"  # Build scripts look for it.
+    if distribution == "wheel":  # Build scripts look for these.
+        space.env |= {"CIBUILDWHEEL": "1", "CIBUILDWHEEL_BUILD_IDENTIFIER": inputs.cell.identifier}
+    if not space.confined:
+        space.engine_arguments = inputs.recipe.engine_arguments
+    space.keeps_entrypoint = inputs.environment.kind == "stock"
     variables = inputs.recipe.variables.under(dict(inputs.cell.variant.environment))
     space.env |= variables.literal
 
@@ -114,15 +116,28 @@ def prepare(
     # `meson dist` packs a git commit, and refuses a plain folder.
     needs_commit = distribution == "sdist" and inputs.project.backend == "mesonpy"
     commit = shlex.join(["sh", f"{scripts}/commit.sh", package]) if needs_commit else ""
+    output, built = f"{space.work}/output", f"{space.work}/built"
+    # The build's own environment is the isolation, and ask_backend.py has checked it.
+    build = [
+        python,
+        "-m",
+        "build",
+        f"--{distribution}",
+        "--no-isolation",
+        "--skip-dependency-check",
+    ]
+    build += [f"--outdir={output if distribution == 'sdist' else built}", package]
+    build += [f"-C{key}={value}" for key, value in settings] + ["-v"] * (
+        inputs.recipe.verbosity - 1
+    )
+    repair = shlex.join([python, f"{scripts}/repair.py", space.work])
     return Steps(
         project=project,
         package=package,
         exports=variables.evaluated,
-        before_all=tuple(filter(None, [*install, commit, fill(inputs.recipe.before_all)])),
-        before_build=tuple(filter(None, [fill(inputs.recipe.before_build), ask])),
-        config_settings=tuple(f"{key}={value}" for key, value in settings),
-        verbosity=inputs.recipe.verbosity,
-        repair=shlex.join([python, f"{scripts}/repair.py", space.work]),
+        set_up=(*install, commit, fill(inputs.recipe.before_all)),
+        ask=(fill(inputs.recipe.before_build), ask),
+        build=(shlex.join(build), repair if distribution == "wheel" else ""),
     )
 
 
@@ -136,7 +151,7 @@ def _add_toolchain(inputs: Inputs, space: Workspace) -> list[str]:
     }
     if inputs.environment.kind == "system":
         space.env |= {k: os.environ[k] for k in system.PASSED_VARIABLES if k in os.environ}
-        space.prepend_path(f"{space.work}/bin")
+        space.prepend("PATH", f"{space.work}/bin")
         space.add_program("auditwheel", sys.executable, "-m", "auditwheel")
         search = os.pathsep.join([sysconfig.get_path("scripts"), space.env["PATH"]])
         space.add_program("patchelf", shutil.which("patchelf", path=search) or "patchelf")
@@ -150,7 +165,9 @@ def _add_toolchain(inputs: Inputs, space: Workspace) -> list[str]:
         space.env["AUDITWHEEL_PLAT"] = f"manylinux_2_28_{inputs.cell.machine}"
         if variant.cuda:
             space.env["CUDAHOSTCXX"] = space.env["NVCC_CCBIN"] = f"{places['tools']}/bin/g++"
-    space.prepend_path(*(f"{places[r]}/bin" for r in ("cuda", "tools", "libraries") if r in places))
+    space.prepend(
+        "PATH", *(f"{places[r]}/bin" for r in ("cuda", "tools", "libraries") if r in places)
+    )
 
     # The locked compiler looks only in its sysroot, so it is told of all other places.
     searched = ["/usr/local"] if inputs.environment.kind == "locked" and space.image else []
@@ -165,9 +182,7 @@ def _add_toolchain(inputs: Inputs, space: Workspace) -> list[str]:
         ("LIBRARY_PATH", ["/lib", "/lib64"]),
         ("PKG_CONFIG_PATH", ["/lib/pkgconfig", "/lib64/pkgconfig", "/share/pkgconfig"]),
     ):
-        folders = [prefix + leaf for prefix in searched for leaf in leaves]
-        if folders:
-            space.env[name] = ":".join(filter(None, [*folders, space.env.get(name)]))
+        space.prepend(name, *(prefix + leaf for prefix in searched for leaf in leaves))
 
     library_folders = [prefix + leaf for prefix in searched for leaf in ("/lib", "/lib64")]
     if variant.cuda:
@@ -192,10 +207,6 @@ def cuda_variables(variant: Variant, home: str) -> dict[str, str]:
     *older, newest = variant.architectures
     gencode = [f"-gencode=arch=compute_{a},code=sm_{a}" for a in variant.architectures]
     gencode.append(f"-gencode=arch=compute_{newest},code=compute_{newest}")
-    members = (each for a in variant.architectures for each in _FAMILIES.get(a, [a]))
-    dotted = [
-        f"{architecture_number(a) / 10}{'a' * a[-1].isalpha()}" for a in dict.fromkeys(members)
-    ]
     runtime = "Static" if variant.libraries == "static" else "Shared"
     return {
         "CUDA_HOME": home,
@@ -203,7 +214,7 @@ def cuda_variables(variant: Variant, home: str) -> dict[str, str]:
         "CUDACXX": f"{home}/bin/nvcc",
         "CUDAARCHS": ";".join([*(f"{a}-real" for a in older), newest]),
         "CMAKE_ARGS": f"-DCMAKE_CUDA_RUNTIME_LIBRARY={runtime}",
-        "TORCH_CUDA_ARCH_LIST": f"{';'.join(dotted)}+PTX",
+        "TORCH_CUDA_ARCH_LIST": torch.architecture_list(variant.architectures),
         "WAINWRIGHT_CUDA_ARCHITECTURES": ";".join(variant.architectures),
         "WAINWRIGHT_CUDA_GENCODE": " ".join(gencode),
         "WAINWRIGHT_CUDA_LIBRARIES": variant.libraries,
@@ -213,13 +224,13 @@ def cuda_variables(variant: Variant, home: str) -> dict[str, str]:
 def _add_python(inputs: Inputs, space: Workspace) -> str:
     """Makes the build's own environment, at a fixed path, and returns its interpreter.
 
-    It is written by hand because cibuildwheel looks for it before any command can run.
+    It is written by hand, which costs no command.
     """
     base = PurePosixPath(inputs.environment.mount_python(space))
     folder = inputs.cell.python.manylinux_folder if space.image else f"{space.work}/venv"
     if inputs.environment.kind == "locked":
         space.env["PATH"] += f":{base.parent}"  # auditwheel
-    space.prepend_path(f"{folder}/bin")
+    space.prepend("PATH", f"{folder}/bin")
     venv = space.folder / "venv"
     if inputs.environment.kind != "stock" and not venv.exists():
         for name in ("pip", "pip3"):
@@ -242,7 +253,7 @@ def _add_requirements(inputs: Inputs, space: Workspace, python: str) -> list[str
         seen = space.mount(Path(bundle), f"{TOOLS_ROOT}/certificates.pem")
         space.env |= dict.fromkeys(("SSL_CERT_FILE", "PIP_CERT", "GIT_SSL_CAINFO"), seen)
     commands = inputs.environment.link_unpacked(space, inputs.requirements, python)
-    linked = inputs.environment.toolchain.requirements.unpacked(inputs.cell, inputs.requirements)
+    linked = large_wheels(inputs.requirements)
     if paths := [f"{wheels}/{name}" for name in inputs.requirements.files if name not in linked]:
         commands.append(shlex.join(["uv", "pip", "install", "--no-index", "--no-deps", *paths]))
     return commands
@@ -253,9 +264,9 @@ def _add_torch(inputs: Inputs, space: Workspace) -> None:
     space.env |= torch.build_variables(inputs.cell.variant.cuda, inputs.project.build_text)
     prefix = space.folder / "nvidia"
     for folder, seen in inputs.environment.mount_unpacked(space, inputs.requirements).items():
-        for cmake in folder.glob("torch/share/cmake"):
-            space.append_to("CMAKE_PREFIX_PATH", f"{seen}/{cmake.relative_to(folder)}")
-        for path in (*folder.glob("nvidia/*/include/*"), *folder.glob("nvidia/*/lib/lib*.so.*")):
+        for cmake in folder.glob(torch.CMAKE_FOLDER):
+            space.prepend("CMAKE_PREFIX_PATH", f"{seen}/{cmake.relative_to(folder)}")
+        for path in (path for pattern in torch.NVIDIA_FILES for path in folder.glob(pattern)):
             # The wheels lack the names without a version, which a linker looks for.
             link = prefix / path.parent.name / re.sub(r"\.so\..*", ".so", path.name)
             link.parent.mkdir(parents=True, exist_ok=True)
@@ -267,7 +278,7 @@ def _add_torch(inputs: Inputs, space: Workspace) -> None:
             ("CPATH", "/include"),
             ("LIBRARY_PATH", "/lib"),
         ):
-            space.append_to(name, f"{space.work}/{prefix.name}{leaf}")
+            space.prepend(name, f"{space.work}/{prefix.name}{leaf}")
 
 
 def _supplied_libraries(cell: Cell) -> dict[str, str]:

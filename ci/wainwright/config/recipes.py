@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from cibuildwheel.environment import EnvironmentAssignmentRaw, ParsedEnvironment
-from cibuildwheel.errors import FatalError, NonPlatformWheelError
+from cibuildwheel.errors import FatalError
 from cibuildwheel.options import (
     CommandLineArguments,
     ListFormat,
@@ -26,7 +26,6 @@ from wainwright.config.cells import Cell
 from wainwright.config.project import Project
 from wainwright.util.errors import UsageError
 
-PURE_WHEEL_EXIT_CODE = NonPlatformWheelError().return_code
 _MAX_NESTING = 8
 _DEFAULT_IMAGE = "manylinux_2_28"
 _TABLE = ShlexTableFormat(sep="; ", pair_sep=":", allow_merge=False)

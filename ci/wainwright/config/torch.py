@@ -8,7 +8,7 @@ from typing import NamedTuple, Self
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name, parse_wheel_filename
 
-from wainwright.config.names import Python
+from wainwright.config.names import Python, architecture_number
 
 NAME = "torch"
 FAMILY = (NAME, "torchvision", "torchaudio", "torchcodec")
@@ -21,8 +21,13 @@ LIBRARIES = (
 """What its wheel has in `LIBRARY_FOLDER`."""
 LIBRARY_FOLDER = "torch/lib"
 LIBRARY_PATTERNS = tuple(f"{name}.so*" for name in LIBRARIES)
+CMAKE_FOLDER = "torch/share/cmake"
+NVIDIA_FILES = ("nvidia/*/include/*", "nvidia/*/lib/lib*.so.*")
+"""The headers and libraries in the wheels that it requires."""
 MEMORY_PER_JOB = 3 * 1024**3
 
+# It knows no families of GPUs, so it gets each member, whose own features include the family's.
+_GPU_FAMILIES = {"100f": ["100a", "103a"], "120f": ["120a", "121a"]}
 _USED = re.compile(r"torch\.utils\.cpp_extension|import cpp_extension|find_package\(\s*Torch\b")
 _CXX_SYMBOL = re.compile(r"_Z.*(?<!\d)(2at|3c10|5torch|6caffe2)\d|(_Z\d+)?THP[A-Z]")
 
@@ -124,6 +129,12 @@ def build_variables(cuda: str | None, build_files: str) -> dict[str, str]:
         **dict.fromkeys(re.findall(r"\b[A-Z0-9_]+_FORCE_BUILD\b", build_files), "TRUE"),
         **({"FORCE_CUDA": "1", "NVCC_THREADS": "1"} if cuda else {}),
     }
+
+
+def architecture_list(architectures: Iterable[str]) -> str:
+    members = dict.fromkeys(each for a in architectures for each in _GPU_FAMILIES.get(a, [a]))
+    dotted = (f"{architecture_number(a) / 10}{'a' * a[-1].isalpha()}" for a in members)
+    return f"{';'.join(dotted)}+PTX"
 
 
 def unstable_symbols(imports: Iterable[str]) -> list[str]:

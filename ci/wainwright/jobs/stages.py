@@ -119,6 +119,7 @@ def _build_for_torch(context: Context, task: Task) -> Built:
     def build_as(cell: Cell) -> Built:
         return _build_as_oldest(context, cell, task.threads)
 
+    @functools.cache
     def is_stable(cell: Cell) -> bool:
         with open_wheel(build_as(cell).wheel) as wheel:
             return libtorch.is_stable(read_binaries(wheel))

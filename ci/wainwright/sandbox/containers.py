@@ -22,6 +22,8 @@ def container_arguments(space: Workspace, caller: str) -> Iterator[list[str]]:
     options = space.container
     named = options.network if isinstance(options.network, str) else "bridge"
     arguments = [
+        *space.engine_arguments,
+        *(() if space.keeps_entrypoint else ["--entrypoint="]),
         f"--user={'0:0' if space.as_root else caller}",
         f"--network={named if options.network else 'none'}",
         f"--label={WORK_LABEL}={space.folder}",

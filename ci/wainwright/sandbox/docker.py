@@ -1,6 +1,6 @@
 """Runs commands in containers, and sees to it that none is left behind.
 
-The engine is reached only through the `docker` command, as cibuildwheel reaches it.
+The engine is reached only through the `docker` command.
 """
 
 import contextlib
@@ -107,19 +107,17 @@ class DockerSandbox:
 
     def run(self, script: str, space: Workspace) -> int:
         # The engine's own copy of the output would cost it time and disk for every line.
-        run = ["docker", "run", "--entrypoint=/bin/sh", "--log-driver=none", "--sig-proxy=false"]
-        with self.containers_for(space) as arguments:
-            return process.run([*run, *arguments, str(space.image), "-c", script])
+        with self._command(script, space, "--log-driver=none", "--sig-proxy=false") as command:
+            return process.run(command)
 
     def interact(self, script: str, space: Workspace) -> int:
         terminal = ["--tty"] if sys.stdin.isatty() else []
-        run = ["docker", "run", "--entrypoint=/bin/sh", "--interactive", *terminal]
-        with self.containers_for(space) as arguments:
-            return process.interact([*run, *arguments, str(space.image), "-c", script])
+        with self._command(script, space, "--interactive", *terminal) as command:
+            return process.interact(command)
 
     @contextlib.contextmanager
-    def containers_for(self, space: Workspace) -> Iterator[list[str]]:
-        """Yields the arguments that make the workspace's containers, and then removes those."""
+    def _command(self, script: str, space: Workspace, *flags: str) -> Iterator[list[str]]:
+        """Yields the command that runs the script, and then removes its container."""
         if (space.confined or space.container.memory) and not self._has_limits:
             raise EngineError(
                 "this Docker engine has no cgroups, so it would ignore the container's limits",
@@ -127,7 +125,16 @@ class DockerSandbox:
             )
         try:
             with container_arguments(space, self._caller) as arguments:
-                yield arguments
+                yield [
+                    "docker",
+                    "run",
+                    *flags,
+                    *arguments,
+                    str(space.image),
+                    "/bin/sh",
+                    "-c",
+                    script,
+                ]
         finally:
             _remove(space.folder)
             if space.as_root and self._caller != "0:0":
@@ -153,7 +160,7 @@ class DockerSandbox:
 
 
 def _podman() -> EngineError:
-    """cibuildwheel drives it only as an engine of another name, with other arguments."""
+    """It maps users and applies limits by other rules, which the sandbox would have to know."""
     return EngineError(
         "the `docker` command leads to Podman, which wainwright does not drive",
         tip="Install Docker, or pass --builder host.",

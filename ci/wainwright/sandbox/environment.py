@@ -101,7 +101,7 @@ class Environment:
                 log.warning("`mounts` has no effect outside a container.")
             space.mounts += mounts
             space.add_program("uv", space.mount(uv_binary(), f"{TOOLS_ROOT}/uv"))
-            space.prepend_path(f"{space.work}/bin")
+            space.prepend("PATH", f"{space.work}/bin")
             space.env |= {"UV_CACHE_DIR": f"{space.work}/uv", "UV_NO_CONFIG": "1"}
             space.env |= {"UV_PYTHON_DOWNLOADS": "never", "PIP_DISABLE_PIP_VERSION_CHECK": "1"}
             space.env |= {"WAINWRIGHT_CELL": cell.name, "WAINWRIGHT_VARIANT": cell.variant.name}
@@ -125,7 +125,7 @@ class Environment:
         """The locked GCC, CMake and git, for commands other than a cell's build."""
         if self.kind == "locked":
             tools = space.mount(self.prefixes.tools().install(), f"{TOOLS_ROOT}/tools")
-            space.prepend_path(f"{tools}/bin")
+            space.prepend("PATH", f"{tools}/bin")
             space.env |= {"CC": "gcc", "CXX": "g++"}
 
     def mount_wheels(self, space: Workspace, pinned: Pinned, name: str = "requirements") -> str:

@@ -54,6 +54,9 @@ class Workspace:
     as_root: bool = False
     confined: bool = False
     """Whether it is to run untrusted code."""
+    engine_arguments: tuple[str, ...] = ()
+    keeps_entrypoint: bool = False
+    """Whether commands pass through the image's own, which may set up its compiler."""
     env: dict[str, str] = field(default_factory=dict)
     mounts: list[Mount] = field(default_factory=list)
 
@@ -76,11 +79,9 @@ class Workspace:
         path.write_text(f'#!/bin/sh\nexec {shlex.join(command)} "$@"\n', encoding="utf-8")
         path.chmod(0o755)
 
-    def prepend_path(self, *folders: str) -> None:
-        self.env["PATH"] = ":".join(filter(None, [*folders, self.env["PATH"]]))
-
-    def append_to(self, variable: str, folder: str) -> None:
-        self.env[variable] = ":".join(filter(None, [self.env.get(variable), folder]))
+    def prepend(self, variable: str, *folders: str) -> None:
+        if folders:
+            self.env[variable] = ":".join(filter(None, [*folders, self.env.get(variable)]))
 
     def run(self, script: str) -> int:
         return self.sandbox.run(script, self)

@@ -147,7 +147,7 @@ def create_venv(
 
 
 def activate_venv(space: Workspace) -> None:
-    space.prepend_path(f"{space.work}/venv/bin")
+    space.prepend("PATH", f"{space.work}/venv/bin")
     space.env["VIRTUAL_ENV"] = f"{space.work}/venv"
 
 

@@ -120,7 +120,7 @@ def _add_tally(space: Workspace) -> None:
     files.copy(_SCRIPTS / f"{_TALLY}.py", folder / f"{_TALLY}.py")
     files.write_text(folder / info / "METADATA", f"Name: {_TALLY}\nVersion: 1\n")
     files.write_text(folder / info / "entry_points.txt", f"[pytest11]\n{_TALLY} = {_TALLY}\n")
-    space.append_to("PYTHONPATH", f"{space.work}/{folder.name}")
+    space.prepend("PYTHONPATH", f"{space.work}/{folder.name}")
 
 
 def _tallied(space: Workspace) -> list[bool]:

@@ -74,6 +74,10 @@ def applicable(texts: Iterable[str], cell: Cell, extras: Sequence[str] = ()) -> 
     return tuple(sorted(found))
 
 
+def large_wheels(pinned: Pinned) -> list[str]:
+    return [name for name in pinned.files if pinned.torch and torch.is_large(project_of(name))]
+
+
 def pin_of(file_name: str) -> str:
     name, version, _, _ = parse_wheel_filename(file_name)
     return f"{name}=={version}"
@@ -134,9 +138,8 @@ class Requirements:
                 )
 
         return {
-            name: self.cache.entry("unpacked", sha256, partial(fill, name)) / "site"
-            for name, sha256 in pinned.files.items()
-            if pinned.torch and torch.is_large(project_of(name))
+            name: self.cache.entry("unpacked", pinned.files[name], partial(fill, name)) / "site"
+            for name in large_wheels(pinned)
         }
 
     def _resolve(self, cell: Cell, requires: Sequence[str]) -> dict[str, str]:

@@ -127,9 +127,9 @@ def _tidy(wheel: Path, tidied: Path, work: Path, settings: dict[str, Any]) -> li
     return removed
 
 
-def main(work: Path, wheel: Path, destination: Path) -> int:
+def main(work: Path) -> int:
     settings = json.loads((work / "settings.json").read_text(encoding="utf-8"))
-    destination.mkdir(exist_ok=True)
+    (wheel,), destination = work.glob("built/*.whl"), work / "output"
     if wheel.name.endswith("-none-any.whl"):
         shutil.copy(wheel, destination)
         return 0
@@ -144,4 +144,4 @@ def main(work: Path, wheel: Path, destination: Path) -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(main(*map(Path, sys.argv[1:])))
+    sys.exit(main(Path(sys.argv[1])))
