@@ -163,6 +163,17 @@ def member(wheel, suffix):
         return archive.read(name)
 
 
+def sbom_of(wheel, name="wainwright"):
+    """Checked against CycloneDX's own schema."""
+    from cyclonedx.schema import SchemaVersion
+    from cyclonedx.validation.json import JsonStrictValidator
+
+    text = member(wheel, f".dist-info/sboms/{name}.cdx.json").decode()
+    version = SchemaVersion.from_version(json.loads(text)["specVersion"])
+    assert JsonStrictValidator(version).validate_str(text) is None
+    return json.loads(text)
+
+
 def make_wheel(folder, name="demo-1.0-py3-none-any.whl", files=(), metadata=None, record=None):
     """A valid wheel, unless `metadata` or `record` (a function of RECORD's text) spoils it."""
     from hashlib import sha256

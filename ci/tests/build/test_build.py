@@ -11,7 +11,7 @@ import zipfile
 
 import pytest
 from elftools.elf.elffile import ELFFile
-from projects import CELL, MODULE, PYTHON, Project, member
+from projects import CELL, MODULE, PYTHON, Project, member, sbom_of
 
 OTHER = "3.12" if PYTHON != "3.12" else "3.13"
 CPP = """
@@ -204,6 +204,8 @@ def test_a_conda_package_is_found_and_bundled(project, builder):
     with zipfile.ZipFile(project.wheel) as archive:
         assert any(".libs/libyaml-" in name for name in archive.namelist())
     assert project.evaluate("chr(native.value())") == "0"
+    (bundled,) = sbom_of(project.wheel)["components"]
+    assert bundled["purl"].startswith(f"pkg:conda/yaml@{bundled['version']}?build=")
 
 
 @pytest.mark.slow

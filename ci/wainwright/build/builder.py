@@ -11,7 +11,7 @@ from typing import Literal, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
-from wainwright.build import compile_cache
+from wainwright.build import compile_cache, sbom
 from wainwright.build.collect import collect, differences, member_hashes
 from wainwright.build.inputs import Inputs, gather_inputs
 from wainwright.build.source import Source
@@ -28,6 +28,7 @@ from wainwright.util.errors import CommandError, WainwrightError
 log = logging.getLogger(__name__)
 
 _MAX_LATE_ROUNDS = 4
+_SBOM = "sbom.json"
 _Result = TypeVar("_Result")
 
 
@@ -38,7 +39,8 @@ class Built:
     cell: Cell
     wheel: Path
     content: str
-    """A digest of its files, whatever their order and times in the archive."""
+    """A digest of its files, whatever their order and times in the archive, and of its SBOM."""
+    sbom: bytes
     builder: Literal["docker", "host"]
     toolchain: dict[str, str]
     requirements: tuple[str, ...]
@@ -153,7 +155,8 @@ class Builder:
                 with cache.scratch() as made:
                     self._compile(inputs, made, "wheel", reuse_objects=not rebuild)
                     wheel = next(made.glob("*.whl"))
-                    content = files.fingerprint(wheel.name, member_hashes(wheel))
+                    (made / _SBOM).write_bytes(document := sbom.for_build(inputs, wheel))
+                    content = files.fingerprint(wheel.name, member_hashes(wheel), document.decode())
                     copy = partial(shutil.copytree, made, dirs_exist_ok=True)
                     entry = cache.entry("wheels", content, copy)
                 self.scratch.remember(key, entry.name)
@@ -165,6 +168,7 @@ class Builder:
             cell=inputs.cell,
             wheel=next(entry.glob("*.whl")),
             content=files.fingerprint(entry.name, stamp) if stamp else entry.name,
+            sbom=(entry / _SBOM).read_bytes(),
             builder=self.environment.sandbox.name,
             toolchain=inputs.describe_toolchain(),
             requirements=tuple(map(pin_of, inputs.requirements.files)),

@@ -18,6 +18,7 @@ from typing import IO
 
 from packaging.version import Version
 
+from wainwright.build.sbom import NAMES_THE_WHEEL, SBOM, renamed
 from wainwright.build.source import FIXED_TIME
 from wainwright.formats.wheel import Wheel, is_executable, open_wheel, record_hash
 
@@ -40,27 +41,29 @@ def relabel(
     version: Version,
     requirements: Sequence[str],
     commit: str | None = None,
+    sbom: bytes | None = None,
 ) -> Path:
     """Writes the new wheel into `folder`: sorted, with fixed times and modes, and a true RECORD."""
     name, _, tags = path.name.split("-", 2)
     stem = f"{name}-{version}"
     result = folder / f"{stem}-{tags}"
     with open_wheel(path) as wheel, zipfile.ZipFile(result, "w") as archive:
-        metadata, record = f"{stem}.dist-info/METADATA", f"{stem}.dist-info/RECORD"
-        stamp = f"{stem}.dist-info/source_commit.txt"
+        info = f"{stem}.dist-info/"
+        record = f"{info}RECORD"
         members = {_renamed(wheel, member.filename, stem): member for member in wheel.members}
-        rows = []
-        for new in sorted(members, key=lambda new: (new.startswith(f"{stem}.dist-info/"), new)):
-            member = members[new]
-            if new == metadata:
-                text = _edited_metadata(wheel.read("METADATA"), version, requirements)
-                rows.append(_add(archive, new, io.BytesIO(text), len(text)))
-            elif not new.startswith(record) and not (commit and new == stamp):
-                with wheel.archive.open(member) as file:
-                    rows.append(_add(archive, new, file, member.file_size, is_executable(member)))
+        sboms = {each: wheel.read(each) for each in NAMES_THE_WHEEL if info + each in members}
+        sboms |= {SBOM: sbom} if sbom else {}
+        written = {info + each: renamed(text, result.name) for each, text in sboms.items()}
+        written[f"{info}METADATA"] = _edited_metadata(wheel.read("METADATA"), version, requirements)
         if commit:
-            text = f"{commit}\n".encode()
-            rows.append(_add(archive, stamp, io.BytesIO(text), len(text)))
+            written[f"{info}source_commit.txt"] = f"{commit}\n".encode()
+        rows = []
+        for new in sorted({*members, *written}, key=lambda new: (new.startswith(info), new)):
+            if text := written.get(new):
+                rows.append(_add(archive, new, io.BytesIO(text), len(text)))
+            elif not new.startswith(record):
+                with wheel.archive.open(member := members[new]) as file:
+                    rows.append(_add(archive, new, file, member.file_size, is_executable(member)))
         listing = io.StringIO()
         csv.writer(listing, lineterminator="\n").writerows([*rows, (record, "", "")])
         text = listing.getvalue().encode()

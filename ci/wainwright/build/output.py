@@ -43,7 +43,7 @@ def finish(
             added_requirements(built),
             with_label(version, label_of(variant.name, served)),
         )
-        labelled = relabel(built.wheel, entry, final, requirements, built.stamp)
+        labelled = relabel(built.wheel, entry, final, requirements, built.stamp, built.sbom)
         if problems := audit(labelled, expected):
             raise WainwrightError(
                 "\n  ".join([f"{labelled.name} failed its audit:", *problems]),
