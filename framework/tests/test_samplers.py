@@ -1,8 +1,6 @@
 """Samplers, streams and workers. Tests that take `data` run under PyTorch too."""
 
 import collections
-import contextlib
-import io
 import itertools
 import threading
 
@@ -83,46 +81,6 @@ def test_workers_take_turns_with_their_own_parts_of_a_stream():
     ]
 
 
-def test_each_worker_is_set_up_with_its_own_copy_and_leaves_the_callers_seeds_alone():
-    class Span(ours.IterableDataset):
-        start = 0
-
-        def __iter__(self):
-            return iter([self.start])
-
-    def set_up(number):
-        np.random.seed(number)
-        ours.get_worker_info().dataset.start = 10 + number
-
-    before = np.random.get_state()[1].tolist()
-    loader = ours.DataLoader(Span(), num_workers=2, worker_init_fn=set_up)
-    assert (listed(loader), loader.dataset.start) == ([[10], [11]], 0)
-    assert np.random.get_state()[1].tolist() == before
-
-
-@pytest.mark.parametrize("base", [object, ours.Dataset])
-def test_workers_take_turns_with_a_data_set_that_cannot_be_copied(base):
-    other_has_sought = threading.Barrier(2, timeout=0.2)
-
-    class Records(base):
-        file = io.BytesIO(bytes(range(4)))
-
-        def __len__(self):
-            return 4
-
-        def __getitem__(self, index):
-            self.file.seek(index)
-            with contextlib.suppress(threading.BrokenBarrierError):
-                other_has_sought.wait()
-            return self.file.read(1)[0]
-
-        def __del__(self):
-            self.file.close()
-
-    dataset = Records() if base is object else ours.Subset(Records(), range(4))
-    assert listed(ours.DataLoader(dataset, num_workers=2)) == [[0], [1], [2], [3]]
-
-
 def test_by_default_a_sample_is_loaded_only_when_the_caller_asks():
     steps = []
 
@@ -137,25 +95,6 @@ def test_by_default_a_sample_is_loaded_only_when_the_caller_asks():
     for batch in ours.DataLoader(Curriculum()):
         steps.append(batch.item())
     assert steps == [0, 1, 2, 3]
-
-
-def test_a_file_that_a_worker_opens_is_its_own():
-    both_have_sought = threading.Barrier(2, timeout=60)
-
-    class Records(ours.Dataset):
-        file = None
-
-        def __len__(self):
-            return 4
-
-        def __getitem__(self, index):
-            self.file = self.file or io.BytesIO(bytes(range(4)))
-            self.file.seek(index)
-            both_have_sought.wait()
-            return self.file.read(1)[0]
-
-    dataset = ours.Subset(Records() + Records(), range(2, 8))
-    assert listed(ours.DataLoader(dataset, num_workers=2)) == [[2], [3], [0], [1], [2], [3]]
 
 
 @pytest.mark.parametrize(

@@ -1,22 +1,22 @@
 """Batches of a data set, epoch after epoch.
 
 A batch is a function of the seed, the epoch and its number alone. So it does not matter which
-thread makes it or when, and three integers say where a run is.
+worker makes it or when, and three integers say where a run is.
 """
 
 from __future__ import annotations
 
 import functools
 import itertools
-import threading
+import multiprocessing
 import types
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import closing
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import closing, contextmanager, suppress
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from ferrule._autograd.grad_mode import is_grad_enabled, no_grad
+from ferrule._autograd.grad_mode import is_grad_enabled, no_grad, set_grad_enabled
 from ferrule._core import checks, generators
 from ferrule._core.devices import DeviceLike, device_type
 from ferrule._core.tensor import Tensor
@@ -31,7 +31,7 @@ from ferrule.data._samplers import (
     batch_count,
     in_batches,
 )
-from ferrule.data._workers import WorkerInfo, copy_for_worker, initialise, is_shared, loading
+from ferrule.data._workers import WorkerInfo, Workers, get_worker_info
 
 _STATE_VERSION = 1
 _EXCLUDED = {
@@ -45,18 +45,33 @@ _EXCLUDED = {
 _at_least = functools.partial(at_least, "DataLoader")
 
 
+class _Job(NamedTuple):
+    """One batch. A stream has no indices, and starts again at number 0."""
+
+    seed: int
+    epoch: int
+    records: bool  # the caller's mode for gradients
+    number: int
+    indices: list[Any]
+
+
+@contextmanager
+def _loading(draws: np.random.Generator, records: bool) -> Iterator[None]:
+    """Round the code of a data set or a sampler."""
+    worker = get_worker_info()
+    with set_grad_enabled(records), generators.using(draws, worker and worker.seed):
+        yield
+
+
 def _stepwise(
-    make: Callable[[], Iterable[Any]],
-    worker: WorkerInfo | None,
-    draws: np.random.Generator,
-    records: bool = False,
-) -> Iterator[Any]:
-    """Runs users' iterator as `loading` code, but not the code that takes its items."""
+    make: Callable[[], Iterable[Any]], draws: np.random.Generator, records: bool = False
+) -> Batches:
+    """Runs users' iterator as `_loading` code, but not the code that takes its items."""
     end = object()
-    with loading(worker, draws, records):
+    with _loading(draws, records):
         items = iter(make())
     while True:
-        with loading(worker, draws, records):
+        with _loading(draws, records):
             item = next(items, end)
         if item is end:
             return
@@ -64,7 +79,7 @@ def _stepwise(
 
 
 class DataLoader:
-    """Gives one epoch of batches each time it is iterated, loading them in the background.
+    """Gives one epoch of batches each time it is iterated.
 
     Args:
         dataset: Anything with `__len__` and `__getitem__`, or an `IterableDataset`.
@@ -72,14 +87,15 @@ class DataLoader:
         shuffle: Takes the samples in a new order in each epoch.
         sampler: An iterable of indices, in place of `shuffle`.
         batch_sampler: An iterable of lists of indices, in place of all of the above.
-        num_workers: Threads that load. With 0, the default, the caller does. Each reads its own
-            copy of an `IterableDataset`.
+        num_workers: Processes that load, each with its own copy of the data set. With 0, the
+            default, the caller does.
         collate_fn: Makes a batch from a list of samples. By default, `default_collate`.
         pin_memory: Changes nothing, since `device` pins.
         drop_last: Leaves out a short last batch.
-        worker_init_fn: Is called with each worker's number before an epoch.
+        timeout: Seconds to wait for a worker's batch. With 0 there is no limit.
+        worker_init_fn: Is called in each worker with its number, after it is seeded.
         generator: Stands in for the global one as the source of `seed`.
-        persistent_workers: Changes nothing, since threads start at once.
+        persistent_workers: Keeps the workers, and their copies, from one epoch to the next.
         prefetch: How many batches each worker keeps ready.
         prefetch_factor: PyTorch's name for `prefetch`.
         transform: Is applied to the first field of each batch.
@@ -104,8 +120,9 @@ class DataLoader:
         collate_fn: Callable[[Any], Any] | None = None,
         pin_memory: bool = False,
         drop_last: bool = False,
-        *,
+        timeout: float = 0,
         worker_init_fn: Callable[[int], object] | None = None,
+        *,
         generator: generators.Generator | None = None,
         persistent_workers: bool = False,
         prefetch: int = 2,
@@ -128,6 +145,10 @@ class DataLoader:
             self.batch_size = None
         self._device, self.worker_init_fn = device_type(device), worker_init_fn
         self.num_workers = _at_least(0, "num_workers", num_workers or 0)
+        if not timeout >= 0:
+            raise ValueError(f"DataLoader: timeout must be 0 or more, got {timeout}")
+        self.timeout, self.persistent_workers = timeout, bool(persistent_workers)
+        self._idle_workers: Workers | None = None
         ahead = prefetch if prefetch_factor is None else prefetch_factor
         self._prefetch = _at_least(0, "prefetch", ahead)
         if seed is None:
@@ -135,6 +156,9 @@ class DataLoader:
         self._seed = checks.integer("DataLoader", "seed", seed) % 2**63
         self._epoch = self._position = 0
         self._iteration: object | None = None  # identifies the one that is under way
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_idle_workers": None}
 
     def _check_order(self, sampler: Any, batch_sampler: Any) -> None:
         is_counted = not self._is_stream and sampler is None and batch_sampler is None
@@ -206,79 +230,88 @@ class DataLoader:
             self._epoch, self._position, self._iteration = self._epoch + 1, 0, None
 
     def _batches(self) -> Batches:
-        seed, epoch, workers = self._seed, self._epoch, self._workers()
-        records = is_grad_enabled()
-        if self._is_stream:
-            batches = self._streamed(workers, seed, epoch, self._position, records)
+        first, start = _Job(self._seed, self._epoch, is_grad_enabled(), 0, []), self._position
+        workers = self._workers()
+        if not self._is_stream:
+            steps = itertools.islice(enumerate(self._steps(first.seed, first.epoch)), start, None)
+            jobs = (first._replace(number=number, indices=list(x)) for number, x in steps)
+            if workers is None:
+                batches = (self._batch(job) for job in jobs)
+            else:
+                batches = prefetched(workers, jobs, self._prefetch, self._batch)
         else:
-            turns = [threading.Lock() for _ in workers]  # A worker loads one batch at a time.
-            if is_shared(self.dataset):
-                turns = turns[:1] * len(workers)
-
-            def load(job: tuple[int, Any]) -> Any:
-                number, indices = job
-                draws = generators.stream(seed, epoch, number, self._rank)
-                worker, turn = workers[number % len(workers)], turns[number % len(workers)]
-                dataset = self.dataset if worker is None else worker.dataset
-                with turn, loading(worker, draws, records):
-                    if self._rank < len(indices):
-                        return self._load(dataset, indices[self._rank :: self._ranks])
-                    return emptied(self._load(dataset, indices[:1]), self.collate_fn is not None)
-
-            steps = ((number, list(x)) for number, x in enumerate(self._steps(seed, epoch)))
-            jobs = itertools.islice(steps, self._position, None)
-            batches = prefetched(load, jobs, self.num_workers, self._prefetch)
+            if workers is None:
+                whole = self._stream(first)
+            else:
+                whole = interleaved(workers, lambda n: first._replace(number=n), self._prefetch)
+            # A stream has no index to jump to, so a resumed epoch reads it from the beginning.
+            batches = (batch for batch in itertools.islice(whole, start, None))
+        if workers is not None:
+            batches = self._releasing(workers, batches)
         return batches if self._device == "cpu" else uploaded(batches, self._device)
 
-    def _workers(self) -> Sequence[WorkerInfo | None]:
+    def _workers(self) -> Workers | None:
         count = self.num_workers
-        workers: list[WorkerInfo | None] = []
-        first = int(generators.stream(self._seed, self._epoch, 0).integers(2**53))
-        for number in range(count):
-            dataset = (
-                copy_for_worker(self.dataset) if self._is_stream or count > 1 else self.dataset
-            )
-            workers.append(worker := WorkerInfo(number, count, first + number, dataset))
-            if self.worker_init_fn is not None:
-                initialise(worker, self.worker_init_fn)
-        return workers or [None]
+        # A daemon, such as another loader's worker, may have no children.
+        if not count or not self._prefetch or multiprocessing.current_process().daemon:
+            return None
+        workers, self._idle_workers = self._idle_workers, None
+        if workers is not None:
+            workers.discard_results()
+            return workers
+        first = int(generators.stream(self._seed, self._epoch, self._rank).integers(2**53))
+        infos = [WorkerInfo(n, count, first + n, self.dataset) for n in range(count)]
+        stream: Iterator[Any] = iter(())
+
+        def advance(job: _Job) -> list[Any]:
+            nonlocal stream
+            if job.number == 0:
+                stream = self._stream(job)
+            return list(itertools.islice(stream, 1))
+
+        load = advance if self._is_stream else self._batch
+        return Workers(infos, self.worker_init_fn, load, self.timeout)
+
+    def _releasing(self, workers: Workers, batches: Batches) -> Batches:
+        try:
+            with suppress(GeneratorExit):
+                yield from batches
+            if self.persistent_workers:
+                self._idle_workers = workers
+        finally:
+            if self._idle_workers is not workers:
+                workers.close()
 
     def _steps(self, seed: int, epoch: int) -> Iterator[Any]:
         """The indices of each step."""
         draws = generators.stream(seed, epoch)
         if self._batch_sampler is not None:
-            return _stepwise(lambda: self._batch_sampler, None, draws)
+            return _stepwise(lambda: self._batch_sampler, draws)
         if self._sampler is not None:
-            return _stepwise(
-                lambda: in_batches(self._sampler, self._span, self.drop_last), None, draws
-            )
+            return _stepwise(lambda: in_batches(self._sampler, self._span, self.drop_last), draws)
         order, span = np.arange(len(self.dataset)), self._span
         if self.shuffle:
             draws.shuffle(order)
         return (order[number * span : (number + 1) * span].tolist() for number in range(len(self)))
 
-    def _streamed(
-        self, workers: Sequence[WorkerInfo | None], seed: int, epoch: int, start: int, records: bool
-    ) -> Batches:
-        """A stream has no index to jump to, so a resumed epoch reads it from the beginning."""
+    def _stream(self, job: _Job) -> Batches:
+        worker = get_worker_info()
+        return _stepwise(
+            lambda: map(self._collated, in_batches(self.dataset, self._span, self.drop_last)),
+            generators.stream(job.seed, job.epoch, worker.id if worker else 0, 0),
+            job.records,
+        )
 
-        def batches_of(worker: WorkerInfo | None) -> Iterator[Any]:
-            samples = self.dataset if worker is None else worker.dataset
-            return _stepwise(
-                lambda: map(self._collated, in_batches(samples, self._span, self.drop_last)),
-                worker,
-                generators.stream(seed, epoch, worker.id if worker else 0, 0),
-                records,
-            )
+    def _batch(self, job: _Job) -> Any:
+        with _loading(generators.stream(job.seed, job.epoch, job.number, self._rank), job.records):
+            if self._rank < len(job.indices):
+                return self._load(job.indices[self._rank :: self._ranks])
+            return emptied(self._load(job.indices[:1]), self.collate_fn is not None)
 
-        streams = list(map(batches_of, workers))
-        with closing(interleaved(streams, self._prefetch if self.num_workers else 0)) as batches:
-            yield from itertools.islice(batches, start, None)
-
-    def _load(self, dataset: Any, indices: list[Any]) -> Any:
+    def _load(self, indices: list[Any]) -> Any:
         if self.collate_fn is None and self._is_batched:
-            return self._transformed(fetch(dataset, indices))
-        return self._collated([dataset[index] for index in indices])
+            return self._transformed(fetch(self.dataset, indices))
+        return self._collated([self.dataset[index] for index in indices])
 
     @property
     def _is_batched(self) -> bool:

@@ -4,48 +4,52 @@ from __future__ import annotations
 
 import itertools
 from collections import deque
-from collections.abc import Callable, Generator, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing
+from collections.abc import Callable, Generator, Iterable
+from contextlib import closing, suppress
 from typing import Any, TypeAlias
 
 from ferrule import _backends
 from ferrule._core.tensor import Tensor
 from ferrule.data._collate import map_fields
+from ferrule.data._workers import TransferError, Workers
 
 Batches: TypeAlias = Generator[Any, None, None]
 
 
 def prefetched(
-    load: Callable[[Any], Any], jobs: Iterable[Any], workers: int, ahead: int
+    workers: Workers, jobs: Iterable[Any], ahead: int, load: Callable[[Any], Any]
 ) -> Batches:
-    """`load` of each job, in order. An error is raised where its batch would have come."""
-    if not workers or not ahead:
-        yield from (load(job) for job in jobs)
-        return
-    pool = ThreadPoolExecutor(workers, "ferrule-loader")
-    try:
-        futures = (pool.submit(load, job) for job in jobs)
-        waiting = deque(itertools.islice(futures, workers * ahead))
-        while waiting:
-            waiting.extend(itertools.islice(futures, 1))
-            yield waiting.popleft().result()
-    finally:
-        pool.shutdown(cancel_futures=True)
+    """The batch of each job, in order. An error is raised where its batch would have come.
+
+    `load` makes here those that need the GPU or cannot be pickled.
+    """
+
+    def submitted(job: Any) -> Any:
+        workers.submit(job.number % len(workers), job)
+        return job
+
+    def batch_of(job: Any) -> Any:
+        with suppress(TransferError, _backends.GpuInWorkerError):
+            return workers.result(job.number % len(workers))
+        return load(job)
+
+    remaining = map(submitted, jobs)
+    waiting = deque(itertools.islice(remaining, len(workers) * ahead))
+    while waiting:
+        waiting.extend(itertools.islice(remaining, 1))
+        yield batch_of(waiting.popleft())
 
 
-def interleaved(streams: list[Iterator[Any]], ahead: int) -> Batches:
-    """An item from each stream in turn, until all have ended. Each is read by its own thread."""
-    end = object()
-    with ExitStack() as stack:
-        readers = deque(
-            stack.enter_context(closing(prefetched(lambda x: next(x, end), repeats, 1, ahead)))
-            for repeats in map(itertools.repeat, streams)
-        )
-        while readers:
-            if (item := next(reader := readers.popleft())) is not end:
-                readers.append(reader)
-                yield item
+def interleaved(workers: Workers, job: Callable[[int], Any], ahead: int) -> Batches:
+    """A batch from each worker's stream in turn. An answer is a list, which is empty at the end."""
+    turns = deque(range(len(workers)))
+    for number, worker in itertools.product(range(ahead), turns):
+        workers.submit(worker, job(number))
+    while turns:
+        for batch in workers.result(worker := turns.popleft()):
+            workers.submit(worker, job(ahead))
+            turns.append(worker)
+            yield batch
 
 
 class _Upload:

@@ -1,19 +1,40 @@
-"""What a loader's threads know of themselves."""
+"""A loader's worker processes.
+
+They are forked, so a data set need not be picklable. Each message is a pickle in a file in memory,
+whose descriptor crosses a socket, so no sender waits for its reader.
+"""
 
 from __future__ import annotations
 
-import copy
+import contextlib
+import fcntl
+import multiprocessing
+import os
+import pickle
 import random
-import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from typing import Any, NamedTuple
+import select
+import signal
+import socket
+import stat
+import tempfile
+import time
+import traceback
+import weakref
+from collections.abc import Callable, Sequence
+from multiprocessing.process import BaseProcess
+from pathlib import Path
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 
-from ferrule._autograd.grad_mode import set_grad_enabled
-from ferrule._core import generators
-from ferrule.data._datasets import Dataset, IterableDataset
+from ferrule import _backends
+from ferrule._backends.cpu import set_num_threads
+from ferrule._core.generators import manual_seed
+from ferrule._core.pending import flush_all
+from ferrule._modes import modes
+
+_POLL_SECONDS = 0.5  # Other processes may hold a socket open, so a death need not close it.
+_GRACE_SECONDS = 5  # for the batch in hand, which may hold a lock or be writing a cache
 
 
 class WorkerInfo(NamedTuple):
@@ -23,70 +44,192 @@ class WorkerInfo(NamedTuple):
     dataset: Any
 
 
-_thread = threading.local()
+class TransferError(RuntimeError):
+    """A worker's batch, or its error, cannot be pickled."""
+
+
+_this_worker: WorkerInfo | None = None
 
 
 def get_worker_info() -> WorkerInfo | None:
-    """In a loader with `num_workers` set, the worker's `id`, `num_workers`, `seed` and `dataset`.
+    """In a loader's worker, its `id`, `num_workers`, `seed` and `dataset`. Elsewhere None.
 
-    Elsewhere it is None. An `IterableDataset` uses it to give each worker its own part.
+    An `IterableDataset` uses it to give each worker its own part.
     """
-    return getattr(_thread, "worker", None)
+    return _this_worker
 
 
-def copy_for_worker(dataset: Any) -> Any:
-    """As in a process of its own, what a worker opens or sets on its data set stays its own."""
-    if isinstance(dataset, IterableDataset):
+class Workers:
+    """Each calls `set_up` with its number, and then `load` with each job that it is given."""
+
+    def __init__(
+        self,
+        infos: Sequence[WorkerInfo],
+        set_up: Callable[[int], object] | None,
+        load: Callable[[Any], Any],
+        timeout: float,
+    ) -> None:
+        self._timeout, self._unanswered = timeout, [0] * len(infos)
+        self._sockets: list[socket.socket] = []
+        self._processes: list[BaseProcess] = []
+        self.close = weakref.finalize(self, _stop, os.getpid(), self._sockets, self._processes)
+        flush_all()
+        for info in infos:
+            ours, theirs = socket.socketpair()
+            self._sockets.append(ours)
+            with theirs:
+                process = multiprocessing.get_context("fork").Process(
+                    target=_serve,
+                    args=(theirs, os.getpid(), info, set_up, load),
+                    name=f"ferrule-loader-{info.id}",
+                    daemon=True,
+                )
+                process.start()
+            self._processes.append(process)
+
+    def __len__(self) -> int:
+        return len(self._processes)
+
+    def submit(self, number: int, job: Any) -> None:
+        self._unanswered[number] += 1
+        with contextlib.suppress(ConnectionError):  # `result` reports a death, in its turn.
+            _send(self._sockets[number], job)
+
+    def result(self, number: int) -> Any:
+        """That of the worker's oldest job."""
+        with self._answer(number) as file:
+            try:
+                result, error, trace = pickle.load(file)
+            except Exception as cause:
+                raise TransferError(f"DataLoader: cannot unpickle a worker's {cause!r}") from cause
+        if error is None:
+            return result
+        error.add_note(f"In the DataLoader's worker {number}:\n{trace}")
         try:
-            return copy.deepcopy(dataset)
+            raise error
+        finally:
+            del error  # A cycle through this frame would keep the workers alive.
+
+    def discard_results(self) -> None:
+        for number, count in enumerate(self._unanswered):
+            for _ in range(count):
+                self._answer(number).close()
+
+    def _answer(self, number: int) -> IO[bytes]:
+        process, start = self._processes[number], time.monotonic()
+
+        def is_worth_waiting() -> bool:
+            if 0 < self._timeout < time.monotonic() - start:
+                process.kill()
+                raise RuntimeError(f"DataLoader timed out after {self._timeout} seconds")
+            return process.is_alive()
+
+        if (file := _receive(self._sockets[number], is_worth_waiting)) is None:
+            process.join(_GRACE_SECONDS)
+            code = process.exitcode or 0
+            how = f"by a signal ({signal.strsignal(-code)})" if code < 0 else f"with status {code}"
+            raise RuntimeError(
+                f"DataLoader worker (pid {process.pid}) exited unexpectedly {how}; check the "
+                "machine's memory, or pass num_workers=0 to debug the data set"
+            )
+        self._unanswered[number] -= 1
+        return file
+
+
+def _send(channel: socket.socket, message: Any) -> None:
+    with _scratch_file() as file:
+        pickle.dump(message, file, pickle.HIGHEST_PROTOCOL)
+        file.flush()
+        os.lseek(file.fileno(), 0, os.SEEK_SET)
+        socket.send_fds(channel, [b"."], [file.fileno()])
+
+
+def _scratch_file() -> IO[bytes]:
+    if hasattr(os, "memfd_create"):
+        return os.fdopen(os.memfd_create("ferrule-loader"), "wb")
+    return tempfile.TemporaryFile("wb")
+
+
+def _receive(channel: socket.socket, is_sender_alive: Callable[[], bool]) -> IO[bytes] | None:
+    """None if the other end has gone."""
+    poll = select.poll()
+    poll.register(channel, select.POLLIN)
+    while not poll.poll(_POLL_SECONDS * 1000):
+        if not is_sender_alive() and not poll.poll(0):
+            return None
+    try:
+        mark, descriptors, *_ = socket.recv_fds(channel, 1, 1)
+    except ConnectionError:
+        return None
+    if mark and not descriptors:
+        raise OSError("DataLoader: too many files are open to take a batch; raise `ulimit -n`")
+    return os.fdopen(descriptors[0], "rb") if mark else None
+
+
+def _stop(owner: int, sockets: list[socket.socket], processes: list[BaseProcess]) -> None:
+    if os.getpid() != owner:
+        return
+    for channel in sockets:
+        with channel, contextlib.suppress(OSError):
+            channel.shutdown(socket.SHUT_RDWR)
+    deadline = time.monotonic() + _GRACE_SECONDS
+    for process in processes:
+        process.join(max(deadline - time.monotonic(), 0))
+        process.kill()
+        process.join()
+
+
+def _serve(
+    channel: socket.socket,
+    parent: int,
+    info: WorkerInfo,
+    set_up: Callable[[int], object] | None,
+    load: Callable[[Any], Any],
+) -> None:
+    _become(info)
+    while file := _receive(channel, lambda: os.getppid() == parent):
+        answer: tuple[Any, Exception | None, str]
+        try:
+            with file:
+                job = pickle.load(file)
+            if set_up is not None:
+                set_up(info.id)
+                set_up = None
+            answer = load(job), None, ""
         except Exception as error:
-            raise TypeError(
-                f"DataLoader: each worker needs a copy of an IterableDataset ({error}); open files "
-                "and start generators in __iter__, or leave num_workers out"
-            ) from error
-    if not _can_copy(dataset):
-        return dataset
-    attributes = vars(twin := copy.copy(dataset))
-    for name, value in attributes.items():
-        if isinstance(value, Dataset):
-            attributes[name] = copy_for_worker(value)
-        elif type(value) is list and value and isinstance(value[0], Dataset):
-            attributes[name] = list(map(copy_for_worker, value))
-    return twin
+            answer = None, error, traceback.format_exc()
+        try:
+            try:
+                _send(channel, answer)
+            except Exception as error:
+                failure = TransferError(f"DataLoader: a worker cannot send its batch: {error}")
+                _send(channel, (None, failure, answer[2]))
+        except ConnectionError:
+            return
 
 
-def _can_copy(dataset: Any) -> bool:
-    """A copy's `__del__` would close the files of the original."""
-    return isinstance(dataset, Dataset) and not hasattr(dataset, "__del__")
+def _become(info: WorkerInfo) -> None:
+    global _this_worker  # noqa: PLW0603
+    _this_worker = info
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # The caller gets Ctrl-C too, and stops us.
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    for name in vars(modes).keys() - {"grad_enabled", "autocast", "after_backward"}:
+        delattr(modes, name)
+    _backends.disown_gpu()
+    set_num_threads(1)
+    random.seed(info.seed)
+    np.random.seed(np.random.SeedSequence(info.seed).generate_state(4))
+    manual_seed(info.seed)
+    _reopen_files()
 
 
-def is_shared(dataset: Any) -> bool:
-    """Whether workers have it, or a data set inside it, in common, and so must take turns."""
-    if not _can_copy(dataset):
-        return True
-    lists = (each if type(each) is list else [each] for each in vars(dataset).values())
-    return any(
-        is_shared(d) for each in lists if each and isinstance(each[0], Dataset) for d in each
-    )
-
-
-@contextmanager
-def loading(worker: WorkerInfo | None, draws: np.random.Generator, records: bool) -> Iterator[None]:
-    """Round the code of a data set or a sampler. `records` is the caller's mode for gradients."""
-    before, _thread.worker = get_worker_info(), worker
-    try:
-        with set_grad_enabled(records), generators.using(draws, worker and worker.seed):
-            yield
-    finally:
-        _thread.worker = before
-
-
-def initialise(worker: WorkerInfo, function: Callable[[int], object]) -> None:
-    """Such a function seeds `random` and NumPy, which in PyTorch leaves the caller's alone."""
-    python, numpy = random.getstate(), np.random.get_state()
-    try:
-        with loading(worker, generators.stream(worker.seed), False):
-            function(worker.id)
-    finally:
-        random.setstate(python)
-        np.random.set_state(numpy)
+def _reopen_files() -> None:
+    """A fork shares each open file's position, so one worker's `seek` would move another's."""
+    for path in list(Path("/proc/self/fd").glob("*")):
+        with contextlib.suppress(OSError):
+            descriptor = int(path.name)
+            flags = fcntl.fcntl(descriptor, fcntl.F_GETFL)
+            if flags & os.O_ACCMODE == os.O_RDONLY and stat.S_ISREG(os.fstat(descriptor).st_mode):
+                with path.open("rb", buffering=0) as own:
+                    own.seek(os.lseek(descriptor, 0, os.SEEK_CUR))
+                    os.dup2(own.fileno(), descriptor, os.get_inheritable(descriptor))
