@@ -14,6 +14,7 @@ OPTIONS = {
     "SGD": {"momentum": 0.9, "dampening": 0.5},
     "Adam": {"amsgrad": True},
     "AdamW": {},
+    "NAdam": {},
     "RMSprop": {"momentum": 0.5, "centered": True},
     "Adagrad": {"lr_decay": 0.5},
 }

@@ -4,6 +4,7 @@
 # ruff: noqa: F403, F405
 
 import importlib as _importlib
+import sys as _sys
 import typing as _typing
 from math import inf as inf
 from math import nan as nan
@@ -16,7 +17,7 @@ from numpy import iinfo as iinfo
 from ferrule._ops import methods as _methods  # noqa: F401
 
 # isort: split
-from ferrule import _dtypes, _pickled_names  # noqa: F401
+from ferrule import _dtypes, _pickled_names, _swa_utils  # noqa: F401
 from ferrule import autograd as autograd
 from ferrule import cpu as cpu
 from ferrule import cuda as cuda
@@ -70,6 +71,7 @@ short = int16
 clip, concat, concatenate, empty_like, swapaxes = clamp, cat, cat, zeros_like, transpose
 divide, true_divide, multiply, subtract = div, div, mul, sub
 _keywords.extend_functions(globals())
+_sys.modules["ferrule.optim.swa_utils"] = vars(optim)["swa_utils"] = _swa_utils
 
 # Imported on first use. Each maps to its module, and is also named below for type checkers.
 _LAZY = {
@@ -97,6 +99,7 @@ _LAZY = {
 }
 
 __all__ = sorted({*(name for name in globals() if name[0] != "_"), *_LAZY, "bfloat16"})  # noqa: PLE0605
+_LAZY["random"] = "ferrule.random"  # `from ferrule import *` must not hide Python's.
 
 if _typing.TYPE_CHECKING:
     from ferrule import accelerator as accelerator
@@ -111,6 +114,7 @@ if _typing.TYPE_CHECKING:
     from ferrule import models as models
     from ferrule import onnx as onnx
     from ferrule import profiler as profiler
+    from ferrule import random as random
     from ferrule import tensorboard as tensorboard
     from ferrule import utils as utils
     from ferrule._checkpoint import Checkpoint as Checkpoint

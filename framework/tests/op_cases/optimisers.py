@@ -46,6 +46,8 @@ CASES = [
     steps("Adagrad"),
     steps("Adagrad", lr_decay=0.5, weight_decay=0.1, initial_accumulator_value=0.3, eps=0.1),
     steps("Adadelta", rho=0.5, eps=0.1, weight_decay=0.1, maximize=True),
+    steps("NAdam", eps=0.1, weight_decay=0.1, momentum_decay=0.5),
+    steps("NAdam", weight_decay=0.1, decoupled_weight_decay=True),
     clipping("norm", "clip_grad_norm_", 2.0),
     clipping("norm-within-limit", "clip_grad_norm_", 100.0),
     clipping("norm-1", "clip_grad_norm_", 2.0, 1),

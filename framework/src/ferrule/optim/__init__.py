@@ -4,8 +4,19 @@ from ferrule.optim import lr_scheduler
 from ferrule.optim._adadelta import Adadelta
 from ferrule.optim._adagrad import Adagrad
 from ferrule.optim._adam import Adam, AdamW
+from ferrule.optim._nadam import NAdam
 from ferrule.optim._optimizer import Optimizer
 from ferrule.optim._rmsprop import RMSprop
 from ferrule.optim._sgd import SGD
 
-__all__ = ["SGD", "Adadelta", "Adagrad", "Adam", "AdamW", "Optimizer", "RMSprop", "lr_scheduler"]
+__all__ = [
+    "SGD",
+    "Adadelta",
+    "Adagrad",
+    "Adam",
+    "AdamW",
+    "NAdam",
+    "Optimizer",
+    "RMSprop",
+    "lr_scheduler",
+]
