@@ -93,3 +93,46 @@ def test_view_takes_what_pytorch_would_have_laid_out_by_rows(make):
 def test_view_still_refuses_heads_that_were_swapped_by_hand():
     with pytest.raises(RuntimeError, match="use reshape"):
         ferrule.ones(2, 3, 4, 5).transpose(1, 2).view(2, 4, 15)
+
+
+def test_a_modules_members_are_also_dicts_that_can_be_changed(m):
+    nn = m.nn
+    model = nn.Sequential(nn.BatchNorm1d(1), nn.Tanh(), nn.Sigmoid())
+    model._modules["1"] = nn.ReLU()
+    del model._modules["2"]
+    model[0]._parameters["bias"] = nn.Parameter(m.tensor([3.0]))
+    model[0]._buffers["running_mean"] = m.tensor([1.0])
+    assert model.eval()(m.ones(1, 1)).item() == 3
+    assert (list(model._modules), list(model[0]._parameters)) == (["0", "1"], ["weight", "bias"])
+    model._modules = {"last": model._modules.pop("1")}
+    assert [name for name, _ in model.named_children()] == ["last"]
+
+
+def test_parameters_pass_through_a_vector(m):
+    layer, utils = m.nn.Linear(2, 1), m.nn.utils
+    utils.vector_to_parameters(m.arange(3.0), layer.parameters())
+    assert (layer.weight.tolist(), layer.bias.tolist()) == ([[0, 1]], [2])
+    assert utils.parameters_to_vector(layer.parameters()).tolist() == [0, 1, 2]
+
+
+def test_other_names_for_the_same_things(m):
+    m.random.manual_seed(5)
+    assert m.initial_seed() == 5
+    assert m.nn.init._calculate_fan_in_and_fan_out(m.ones(2, 3, 5)) == (15, 10)
+    assert m.nn.functional.relu_(x := -m.ones(1)) is x
+    assert x.item() == 0
+
+
+def test_a_compiled_module_gives_its_original():
+    assert ferrule.compile(layer := ferrule.nn.ReLU())._orig_mod is layer
+
+
+def test_print_options(m):
+    try:
+        m.set_printoptions(precision=2, threshold=3, edgeitems=1, sci_mode=True)
+        assert str(m.arange(4.0)).replace(" ", "").replace("...,", "...") == (
+            "tensor([0.00e+00,...3.00e+00])"
+        )
+    finally:
+        m.set_printoptions(profile="default")
+    assert str(m.tensor([0.12345678])) == "tensor([0.1235])"

@@ -107,6 +107,37 @@ RESULTS = {
         lambda m: under_autocast(m, m.tensor([17.0, 17]).bfloat16().prod),
         (289, "float32"),
     ),
+    "softmax of a matrix with no dim": (
+        lambda m: m.nn.Softmax()(m.zeros(1, 2)),
+        ([[0.5, 0.5]], "float32"),
+    ),
+    "softmax of a sequence with no dim": (
+        lambda m: m.nn.functional.log_softmax(m.zeros(1, 2, 1)),
+        ([[[0], [0]]], "float32"),
+    ),
+    "a shape as sizes": (
+        lambda m: m.Tensor(m.ones(3, 1, 2).shape[1:]).fill_(m.ones(2, 3, 4).shape[1:].numel()),
+        ([[12, 12]], "float32"),
+    ),
+    "a quantile with NaN": (
+        lambda m: m.tensor([[1, nan, 0], [1, 2, 0]]).quantile(0.25, 1).nan_to_num(9),
+        ([9, 0.5], "float32"),
+    ),
+    "a search for NaN and infinity": (
+        lambda m: m.searchsorted(m.tensor([0, inf]), m.tensor([nan, inf, -inf]), out_int32=True),
+        ([2, 1, 0], "int32"),
+    ),
+    "a histogram of one value": (lambda m: m.ones(2).histc(3), ([0, 2, 0], "float32")),
+    "a mean of integers": (
+        lambda m: m.tensor([-2]).scatter_reduce_(0, m.tensor([0]), m.tensor([-1]), "mean"),
+        ([-2], "int64"),
+    ),
+    "gradient of tied maxima": (
+        lambda m: gradient(
+            m, lambda x: x[:1].scatter_reduce(0, m.tensor([0, 0]), x[1:], "amax"), [2.0, 2, 1]
+        ),
+        ([0.5, 0.5, 0], "float32"),
+    ),
     "packed data": (lambda m: packed(m).data, ([1, 0, 3, 5], "float32")),
     "packed batch sizes": (lambda m: packed(m).batch_sizes, ([2, 1, 1], "int64")),
 }
@@ -286,8 +317,9 @@ def convolved():
 
 COPIES = {
     "flatten": lambda x: x.flatten(1),
-    "view": lambda x: x.view(2, -1),
+    "view of a part": lambda x: x[1].view(-1),
     "contiguous": lambda x: x.contiguous(),
+    "to channels last": lambda x: x.to(memory_format=ferrule.channels_last),
     "of a slice": lambda x: x[0].reshape(-1),
     "where PyTorch copies": lambda x: x.permute(0, 2, 3, 1).contiguous(),
     "diagonal": lambda x: x[:, :, 1:, 1:].diagonal(0, 2, 3),
@@ -304,6 +336,7 @@ def test_a_copy_that_pytorch_may_not_make_refuses_writes_while_both_exist(take, 
             with pytest.raises(RuntimeError, match="would not reach both tensors"):
                 tensor[0] = 0
             assert not tensor.numpy().flags.writeable
+        assert not first.numpy().reshape(-1).flags.writeable
         del first, tensor
         assert second.zero_().sum().item() == 0
 

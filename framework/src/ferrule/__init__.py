@@ -28,6 +28,7 @@ from ferrule._backends.cpu import get_num_threads as get_num_threads
 from ferrule._backends.cpu import set_num_threads as set_num_threads
 from ferrule._core.devices import device as device
 from ferrule._core.generators import *
+from ferrule._core.printing import *
 from ferrule._core.tensor import Tensor as Tensor
 from ferrule._dtypes import finfo as finfo
 from ferrule._dtypes import float16 as float16
@@ -38,6 +39,7 @@ from ferrule._dtypes import int16 as int16
 from ferrule._dtypes import int32 as int32
 from ferrule._dtypes import int64 as int64
 from ferrule._dtypes import uint8 as uint8
+from ferrule._layout import Size as Size
 from ferrule._ops import keywords as _keywords
 from ferrule._ops.choices import *
 from ferrule._ops.copies import *
@@ -59,8 +61,10 @@ from ferrule._ops.properties import *
 from ferrule._ops.rearranging import *
 from ferrule._ops.reductions import *
 from ferrule._ops.sampling import *
+from ferrule._ops.segments import *
 from ferrule._ops.softmax import *
 from ferrule._ops.special import *
+from ferrule._ops.statistics import *
 from ferrule._ops.typed import *
 from ferrule._ops.unary import *
 from ferrule._ops.views import *

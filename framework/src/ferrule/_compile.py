@@ -16,6 +16,10 @@ class CompiledModule(Compiled[P, R], Module):
 
     _function: Any
 
+    @property
+    def _orig_mod(self) -> Any:
+        return self._function
+
     def __setattr__(self, name: str, value: Any) -> None:
         if name.startswith("_"):
             object.__setattr__(self, name, value)

@@ -6,7 +6,7 @@ import functools
 import itertools
 import math
 from collections.abc import Sequence
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, SupportsIndex, TypeAlias, overload
 
 Shape: TypeAlias = tuple[int, ...]
 Pair: TypeAlias = tuple[int, int]
@@ -19,6 +19,30 @@ CHANNELS_LAST: Order = (0, 2, 3, 1)
 
 # A model asks the same few questions at every step.
 _remembered = functools.lru_cache(maxsize=4096)
+_item: Any = tuple.__getitem__
+
+
+class Size(tuple[int, ...]):
+    """A tensor's shape: a tuple that `Tensor(...)` reads as a shape, not as values."""
+
+    __slots__ = ()
+
+    def numel(self) -> int:
+        """The product of the sizes."""
+        return math.prod(self)
+
+    @overload
+    def __getitem__(self, place: SupportsIndex) -> int: ...
+    @overload
+    def __getitem__(self, place: slice) -> Size: ...
+    def __getitem__(self, place: Any) -> Any:
+        return Size(_item(self, place)) if type(place) is slice else _item(self, place)
+
+    def __add__(self, other: Any) -> Any:
+        return Size((*self, *other)) if isinstance(other, tuple) else NotImplemented
+
+    def __radd__(self, other: Any) -> Any:
+        return Size((*other, *self)) if isinstance(other, tuple) else NotImplemented
 
 
 class Window(NamedTuple):

@@ -13,6 +13,7 @@ class Modes(threading.local):
     # What users switch
     grad_enabled = True
     autocast: frozenset[tuple[str, Any]] = frozenset()  # devices in mixed precision, with dtypes
+    detects_anomalies = False
     generator: Any = None  # a Generator that replaces the global one
 
     # Who watches or redirects the work

@@ -143,6 +143,8 @@ class _Pass:
     def run(self, node: Node, grad: Tensor, needs: Needs) -> None:
         modes.node = node
         grads = node.run(grad, self.retain, needs)
+        if modes.detects_anomalies:
+            _refuse_nan(node, grads)
         if node._hooks is not None:
             self.owned.update(_memory_of([grad, *grads]))
         self.send(node.edges, grads)
@@ -159,6 +161,15 @@ class _Pass:
         self.owned.update(_memory_of(self.pending.values()))
         if leaves:
             _accumulate(leaves, grads, tuple(map(self.is_shared, grads)))
+
+
+def _refuse_nan(node: Node, grads: Gradients) -> None:
+    for place, (edge, grad) in enumerate(zip(node.edges, grads, strict=True)):
+        if edge is not None and isinstance(grad, Tensor) and grad.isnan().any():
+            error = RuntimeError(f"backward: {node.name} returned nan values for input {place}")
+            if node.stack is not None:
+                error.add_note(f"Its forward call was:\n{''.join(node.stack)}")
+            raise error
 
 
 def _accumulate(tensors: list[Tensor], grads: list[Tensor], shared: tuple[bool, ...]) -> None:

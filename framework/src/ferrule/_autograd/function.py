@@ -80,14 +80,14 @@ class Function:
     def apply(cls, *args: Any) -> Any:
         inputs = [arg if isinstance(arg, Tensor) and needs_grad(arg) else None for arg in args]
         ctx = FunctionCtx(tuple(x is not None for x in inputs))
-        versions = [(x._storage, x._storage.version) for x in inputs if x is not None]
+        versions = [(x, x._storage.checked_version()) for x in inputs if x is not None]
         with no_grad():
             if cls.setup_context is Function.setup_context:
                 result = cls.forward(ctx, *args)
             else:
                 result = cls.forward(*args)
                 cls.setup_context(ctx, args, result)
-        if any(storage.version != version for storage, version in versions):
+        if any(x._storage.checked_version() != version for x, version in versions):
             raise RuntimeError(
                 f"{cls.__name__}: forward changed an input that requires grad; clone() it first"
             )

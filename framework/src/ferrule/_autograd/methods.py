@@ -8,7 +8,7 @@ from typing import Any, TypeVar, cast
 from ferrule._autograd import backward as engine
 from ferrule._autograd import gradients, tape
 from ferrule._core import checks
-from ferrule._core.tensor import Tensor
+from ferrule._core.tensor import DataAlias, Tensor
 
 _T = TypeVar("_T", bound="Tensor")
 
@@ -102,17 +102,20 @@ class AutogradMethods:
 
     @property
     def data(self: Any) -> Tensor:
-        """Like `detach()`. Assigning to it gives a leaf other memory."""
-        return Tensor.detach(self)
+        """Like `detach()`, but `backward` lets writes to it pass. Assign it to change memory."""
+        out = Tensor.detach(self)
+        out._data_alias = DataAlias()
+        return out
 
     @data.setter
     def data(self: Any, value: Tensor) -> None:
         (checks.floats if self._wants_grad else checks.tensors)("data", value=value)
         if value._array is self._array:  # as in `x.data -= y`
             return
-        if not self.is_leaf:
-            raise RuntimeError("data: only a leaf can be given other memory; use .data.copy_()")
-        if (value.shape, value.dtype, value.device) != (self.shape, self.dtype, self.device):
+        is_alike = (value.shape, value.dtype, value.device) == (self.shape, self.dtype, self.device)
+        if not self.is_leaf and not is_alike:
+            raise RuntimeError("data: only a leaf can be given another shape, dtype or device")
+        if not is_alike:
             self._grad = None
         self._rebind(value)
         self._base, self._no_grad_base, self._steps = None, None, ()

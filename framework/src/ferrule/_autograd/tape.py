@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import traceback
 import weakref
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
@@ -43,7 +44,7 @@ class Hooks:
 class Node:
     """How one tensor was made. Each edge leads to an input's node, to a leaf, or nowhere."""
 
-    __slots__ = ("__weakref__", "_hooks", "backward", "edges", "name", "number", "saved")
+    __slots__ = ("__weakref__", "_hooks", "backward", "edges", "name", "number", "saved", "stack")
 
     def __init__(
         self,
@@ -62,12 +63,13 @@ class Node:
             if x is None
             else (
                 x.detach() if modes.saver is None else modes.saver(x),
-                x._storage.version,
+                saved_version(x),
                 _itself if x is output else edge_to(x),
             )
             for x in saved
         ]
         self.number = next(node_numbers)
+        self.stack = traceback.format_stack()[:-2] if modes.detects_anomalies else None
 
     def __repr__(self) -> str:
         return f"<backward of {self.name}>"
@@ -88,7 +90,7 @@ class Node:
     def _unpacked(self, kept: Tensor | Callable[[], Tensor], version: int, source: Any) -> Tensor:
         if not isinstance(kept, Tensor):
             kept = kept()
-        elif kept._storage.version != version:
+        elif kept._storage.checked_version() != version:
             raise RuntimeError(
                 f"backward: a tensor of shape {kept.shape} that {self.name} saved for its "
                 "gradient has since been changed in place; change a clone() of it instead"
@@ -101,6 +103,13 @@ class Node:
         kept = kept.detach()
         kept._node = source if isinstance(source, Node) else source(self)
         return kept
+
+
+def saved_version(tensor: Tensor) -> int:
+    """For a tensor that a gradient will need."""
+    if tensor._data_alias is not None:
+        tensor._data_alias.is_saved = True
+    return tensor._storage.checked_version()
 
 
 def _itself(node: Node) -> Node:
@@ -236,10 +245,18 @@ def record_many(
     return node
 
 
+def note_owner(tensor: Tensor) -> None:
+    """Views are to be understood as parts of this tensor, which covers its memory."""
+    array, storage = tensor._array, tensor._storage
+    storage.layout = array.shape, array.strides
+    storage.owner = None if tensor.is_contiguous() else array
+
+
 def mark_view(view: Tensor, source: Tensor, step: ViewStep) -> None:
     """Remembers how to find `view` in its base. `step` takes it from `source` again."""
     if source._storage.layout is None:
-        source._storage.layout = source._array.shape, source._array.strides
+        note_owner(source)
+    view._data_alias = source._data_alias
     base = base_of(source)
     if modes.grad_enabled:
         view._base, view._base_node, view._steps = base, base._node, (source._steps, step)

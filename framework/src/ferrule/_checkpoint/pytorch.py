@@ -22,7 +22,7 @@ from ferrule._checkpoint.pickles import Name, hashable, unpickle
 from ferrule._core.devices import device
 from ferrule._core.tensor import Storage, Tensor
 from ferrule._dtypes import DType, bfloat16
-from ferrule._ops.properties import Size
+from ferrule._layout import Size
 from ferrule.nn import Parameter
 
 _ZIP = b"PK\x03\x04"
@@ -261,6 +261,7 @@ class _Builder:
             if self._room < 0:
                 raise ValueError("its tensors need more bytes than it has")
             self.blocks[name] = _Block(np.zeros(count, dtype), Storage(), _expect(str, location))
+            self.blocks[name].storage.layout = (count,), (dtype.itemsize,)
         block = self.blocks[name]
         if block.values.dtype != dtype and count:
             raise ValueError("one block of memory has two types")

@@ -124,8 +124,8 @@ def note_write(array: Array, storage: Storage) -> None:
     reason = storage.read_only
     if storage.linked is not None and storage.is_linked():
         reason = (
-            "view(), reshape(), flatten(), contiguous() or diagonal() made a copy that PyTorch may "
-            "not have made, so the write would not reach both tensors"
+            "view(), reshape(), flatten(), contiguous(), diagonal() or unfold() made a copy that "
+            "PyTorch may not have made, so the write would not reach both tensors"
         )
     if isinstance(array, np.ndarray) and not array.flags.writeable:
         reason = "its memory is read-only, as after expand() or from_numpy() of a read-only array"

@@ -65,6 +65,11 @@ class Pending:
         self._array: Any = None
         self._holders: list[weakref.ref[Any]] = []
 
+    @property
+    def array(self) -> Any:
+        """None until its kernel has run."""
+        return self._array
+
     def hold(self, tensor: Any) -> None:
         """Notes a tensor whose `_array` this is."""
         self._holders.append(weakref.ref(tensor))

@@ -8,32 +8,58 @@ import weakref
 from collections.abc import Iterator
 from typing import Any, Self
 
-import numpy as np
-
 from ferrule import _dtypes
 from ferrule._backends.base import Array
-from ferrule._core import devices
+from ferrule._core import devices, printing
 from ferrule._core.methods import Methods
 from ferrule._core.pending import Pending
 from ferrule._dtypes import FLOATS, DType
-from ferrule._layout import Shape, is_dense
+from ferrule._layout import Shape, Size, is_dense
 
 
 class Storage:
     """What all views of one block of memory have in common."""
 
-    # Every op makes one, so it has defaults here and no __init__.
+    # Every op makes one, so it has defaults here.
     version = 0  # counts writes in place
+    data_writes = 0  # counts those through `data`, which autograd lets pass
     fills = 0  # counts those that put one number everywhere
     read_only: str | None = None  # why writes are refused
-    linked: weakref.WeakSet[Storage] | None = None  # itself, and copies that stand in for views
     layout: tuple[Shape, Shape] | None = None  # its owner's shape and strides, once it has a view
+    # For `_ops/aliasing.py` and `_ops/relayout.py`
+    linked: weakref.WeakSet[Storage] | None = None  # itself, and copies that stand in for views
+    twins: weakref.WeakSet[Storage] | None = None  # those that are all of one memory in PyTorch
+    origin: Any = None  # of a twin
+    owner: Any = None  # the owner's array, if it has a view and may have to be moved
+    is_shared = False  # with other processes
     # How often the memory has gone to code outside ferrule, and how often it has come back.
     exported = 0
     released = 0
 
+    def __init__(self) -> None:
+        self.holders: dict[int, weakref.ref[Tensor]] = {}  # by id, so new ones replace the dead
+
+    def tensors(self) -> list[Tensor]:
+        alive = (holder() for holder in list(self.holders.values()))
+        return [x for x in alive if x is not None and x._storage is self]
+
+    def checked_version(self) -> int:
+        """What must not change between an op and its gradient."""
+        return self.version - self.data_writes
+
+    def link(self, copy: Storage) -> None:
+        """Refuses writes to either for as long as both exist."""
+        copy.linked = self.linked = self.linked or weakref.WeakSet([self])
+        copy.linked.add(copy)
+
     def is_linked(self) -> bool:
         return self.linked is not None and len(self.linked) > 1
+
+
+class DataAlias:
+    """Marks what `Tensor.data` gave, and its views. Writes pass unless an op has saved one."""
+
+    is_saved = False
 
 
 class Tensor(Methods):
@@ -48,6 +74,7 @@ class Tensor(Methods):
         "_array",
         "_base",
         "_base_node",
+        "_data_alias",
         "_grad",
         "_hooks",
         "_no_grad_base",
@@ -60,6 +87,7 @@ class Tensor(Methods):
     _array: Array
     _storage: Storage
     _grad: Tensor | None
+    _data_alias: DataAlias | None
     _base: Tensor | None  # of a view: the tensor that owns the memory
     _no_grad_base: weakref.ref[Tensor] | None  # the same, of a view taken under no_grad
 
@@ -70,9 +98,10 @@ class Tensor(Methods):
     def _wrap(cls, array: Array, storage: Storage | None = None) -> Self:
         self = object.__new__(cls)
         self._array = array
-        self._storage = storage or Storage()
+        self._storage = storage = storage or Storage()
+        storage.holders[id(self)] = weakref.ref(self)
         self._node = self._grad = self._hooks = self._base = self._base_node = None
-        self._no_grad_base = None
+        self._no_grad_base = self._data_alias = None
         self._wants_grad = False
         self._steps = ()
         if type(array) is Pending:
@@ -82,14 +111,15 @@ class Tensor(Methods):
     def _rebind(self, source: Tensor) -> None:
         """Takes the memory and layout of `source`. Nothing else may assign to `_array`."""
         self._array, self._storage = source._array, source._storage
+        self._storage.holders[id(self)] = weakref.ref(self)
         if type(array := self._array) is Pending:
             array.hold(self)
 
     # Layout
 
     @property
-    def shape(self) -> Shape:
-        return self._array.shape
+    def shape(self) -> Size:
+        return Size(self._array.shape)
 
     @property
     def ndim(self) -> builtins.int:
@@ -117,16 +147,19 @@ class Tensor(Methods):
         return self.ndim
 
     def numel(self) -> builtins.int:
-        return math.prod(self.shape)
+        return math.prod(self._array.shape)
 
     ndimension, nelement = dim, numel
 
     def is_contiguous(self) -> builtins.bool:
-        return is_dense(self.shape, self._array.strides, range(self.ndim), self.dtype.itemsize)
+        array = self._array
+        return is_dense(array.shape, array.strides, range(len(array.shape)), array.dtype.itemsize)
 
     def detach(self) -> Tensor:
         """The same memory with no history."""
-        return Tensor._wrap(self._array, self._storage)
+        out = Tensor._wrap(self._array, self._storage)
+        out._data_alias = self._data_alias
+        return out
 
     # Values
 
@@ -167,7 +200,7 @@ class Tensor(Methods):
 
     def __repr__(self) -> str:
         values = self._read().astype(_dtypes.wide(self.dtype), copy=False)
-        parts = [np.array2string(values, precision=4, separator=", ", prefix="tensor(")]
+        parts = [printing.shown(values, "tensor(")]
         if self._array.device != "cpu":
             parts.append(f"device='{self.device}'")
         if self.dtype not in (_dtypes.float32, _dtypes.int64, _dtypes.bool_):

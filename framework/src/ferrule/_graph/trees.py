@@ -14,9 +14,11 @@ import numpy as np
 
 from ferrule._core.devices import device
 from ferrule._core.tensor import Tensor
+from ferrule._layout import Size
 
 # These are compared by value, and all else by identity.
 _PLAIN = (type(None), int, str, bytes, range, np.dtype, device, enum.Enum)
+_SEQUENCES = (tuple, list, Size)
 
 
 class Constant:
@@ -71,7 +73,7 @@ def flatten(item: Any, tensors: list[Tensor]) -> Tree:
     kind, names = type(item), None
     if kind is dict or kind is OrderedDict:
         names, item = tuple(item), item.values()
-    elif kind is tuple or kind is list or (isinstance(item, tuple) and hasattr(item, "_make")):
+    elif kind in _SEQUENCES or (isinstance(item, tuple) and hasattr(item, "_make")):
         pass
     elif dataclasses.is_dataclass(kind):
         names = tuple(field.name for field in dataclasses.fields(kind))
@@ -102,7 +104,7 @@ def rebuild(tree: Tree, tensors: Iterator[Tensor]) -> Any:
     kind: Any = tree.kind
     children = [rebuild(child, tensors) for child in tree.children]
     if tree.names is None:
-        return kind(children) if kind is tuple or kind is list else kind._make(children)
+        return kind(children) if kind in _SEQUENCES else kind._make(children)
     if kind is dict or kind is OrderedDict:
         return kind(zip(tree.names, children, strict=True))
     instance = object.__new__(kind)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import math
 
 from ferrule import _dtypes
 from ferrule._autograd.tape import record
@@ -11,7 +12,7 @@ from ferrule._core.devices import DeviceLike, device_type
 from ferrule._core.dispatch import dispatch
 from ferrule._core.tensor import Tensor
 from ferrule._dtypes import DType
-from ferrule._layout import CHANNELS_LAST, Order, is_dense, order_of
+from ferrule._layout import CHANNELS_LAST, Order, Shape, is_dense, order_of, row_major_strides
 
 __all__ = ["channels_last", "clone", "contiguous_format", "preserve_format"]
 
@@ -60,16 +61,38 @@ def _order(input: Tensor, memory_format: MemoryFormat) -> Order:
     return CHANNELS_LAST
 
 
+def strides_in_pytorch(input: Tensor) -> Shape | None:
+    """The strides that `input` would have in row-major memory, if its own is in another order."""
+    array = input._array
+    layout = input._storage.layout or (array.shape, array.strides)
+    return row_major_strides(array.strides, *layout, array.dtype.itemsize)
+
+
+def keep_layout(input: Tensor) -> None:
+    """For memory whose order is the user's choice, and so is PyTorch's too."""
+    storage = input._storage
+    count = input.numel() if storage.layout is None else math.prod(storage.layout[0])
+    storage.layout = (count,), (input.dtype.itemsize,)
+
+
 def clone(input: Tensor, *, memory_format: MemoryFormat = preserve_format) -> Tensor:
     """A copy, by default with its dimensions in the same order in memory."""
     checks.tensors("clone", input=input)
-    return copy(input, input.dtype, _order(input, memory_format))
+    out = copy(input, input.dtype, _order(input, memory_format))
+    if memory_format is channels_last:
+        keep_layout(out)
+    return out
 
 
 def laid_out(input: Tensor, memory_format: MemoryFormat) -> Tensor:
     array, order = input._array, _order(input, memory_format)
     fits = is_dense(array.shape, array.strides, order, array.dtype.itemsize)
-    return input if fits else copy(input, array.dtype, order)
+    strides = strides_in_pytorch(input)
+    if fits == is_dense(array.shape, strides or array.strides, order, array.dtype.itemsize):
+        return input if fits else clone(input, memory_format=memory_format)
+    out = clone(input, memory_format=memory_format)
+    input._storage.link(out._storage)  # Only one of the two layouts that PyTorch may have fits.
+    return out
 
 
 def contiguous(input: Tensor) -> Tensor:

@@ -17,7 +17,7 @@ from ferrule._core.generators import Generator, random_tensor
 from ferrule._core.tensor import Tensor
 from ferrule._dtypes import FLOATS, DType, Scalar
 from ferrule._layout import Shape
-from ferrule._ops.copies import copy, to
+from ferrule._ops.copies import copy, keep_layout, to
 
 __all__ = [
     "arange",
@@ -109,7 +109,7 @@ def from_numpy(ndarray: NDArray[Any]) -> Tensor:
         )
     out = Tensor._wrap(ndarray.view(np.ndarray))
     out._storage.exported = 1  # for good: its owner can write to it at any time
-    out._storage.layout = (ndarray.size,), (ndarray.itemsize,)  # PyTorch would not reorder it
+    keep_layout(out)
     return out
 
 

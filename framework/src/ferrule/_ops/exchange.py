@@ -16,6 +16,7 @@ from ferrule._core.pending import flush_for
 from ferrule._core.tensor import Tensor
 from ferrule._dtypes import DType
 from ferrule._ops.creation import from_numpy, is_shareable, tensor
+from ferrule._ops.relayout import make_row_major
 
 __all__ = ["as_tensor", "from_dlpack"]
 
@@ -39,7 +40,19 @@ def numpy(input: Tensor, *, force: bool = False) -> NDArray[Any]:
 def _exported(input: Tensor) -> NDArray[Any]:
     cannot_replay("it reads a tensor's values")
     flush_for(written=[input])
+    make_row_major(input)
     return export(cast("NDArray[Any]", input._array), input._storage)
+
+
+def data_ptr(input: Tensor) -> int:
+    """The address of the first element, or 0 if there is none."""
+    cannot_replay("it reads a tensor's address")
+    flush_for(written=[input])
+    if not input.is_cuda:
+        make_row_major(input)
+    input._storage.exported += 1  # for good: whoever has the address can write there at any time
+    array: Any = input._array
+    return int(array.address if input.is_cuda else array.ctypes.data) if input.numel() else 0
 
 
 def to_array(input: Tensor, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:

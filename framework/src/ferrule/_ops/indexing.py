@@ -223,7 +223,8 @@ def _scatter(choice: _Choice, new: Operand) -> None:
         spread(_ASSIGNMENT, new, target.dtype, shape, target._array.device), index.shape
     )
     overlaps = target._storage in (source._storage, index._storage)
-    if needs_grad(target) or needs_grad(source) or overlaps or not can_view(target, merged):
+    is_plain = not (overlaps or target._storage.twins or target._data_alias)
+    if needs_grad(target) or needs_grad(source) or not is_plain or not can_view(target, merged):
         result = placed("index", reshaped(target, merged), dim, index, source, False)
         write(_ASSIGNMENT, target, reshaped(result, target.shape), derived=True)
     else:

@@ -22,6 +22,7 @@ from ferrule._ops import unary
 from ferrule._ops.copies import cast, clone, copy, move
 from ferrule._ops.creation import rand, randn
 from ferrule._ops.operands import Operand, spread
+from ferrule._ops.relayout import merge_twins
 from ferrule._ops.sampling import randint
 from ferrule._ops.views import broadcast
 
@@ -30,6 +31,7 @@ _Arguments = ParamSpec("_Arguments")
 
 def write(op: str, target: Tensor, value: Operand, *, derived: bool = False) -> Tensor:
     """`derived` says that `value` was computed from `target`, and so carries its history."""
+    merge_twins(target)
     base = base_of(target)
     if needs_grad(base) and base.is_leaf:
         raise RuntimeError(
@@ -51,6 +53,8 @@ def write(op: str, target: Tensor, value: Operand, *, derived: bool = False) -> 
         value = clone(value)
     value = broadcast(op, move(cast(value, target.dtype), device), target.shape)
     dispatch("copy_", target, value)
+    if (alias := target._data_alias) is not None and not alias.is_saved:
+        target._storage.data_writes += 1
     if not (needs_grad(base) or needs_grad(value)):
         return target
 

@@ -32,9 +32,12 @@ from ferrule._ops import (
     properties,
     rearranging,
     reductions,
+    relayout,
     reshaping,
     sampling,
+    segments,
     special,
+    statistics,
     typed,
     unary,
     views,
@@ -76,6 +79,9 @@ class Methods(AutogradMethods):
 
     _read = read
     numpy = exchange.numpy
+    data_ptr = exchange.data_ptr
+    is_shared = relayout.is_shared
+    share_memory_ = relayout.share_memory_
     __array__ = exchange.to_array
     __dlpack__ = exchange.to_dlpack
     __dlpack_device__ = exchange.dlpack_device
@@ -190,6 +196,13 @@ class Methods(AutogradMethods):
     repeat_interleave = rearranging.repeat_interleave
     roll = rearranging.roll
     tile = rearranging.tile
+    unfold = rearranging.unfold
+
+    scatter_reduce = segments.scatter_reduce
+
+    histc = statistics.histc
+    mode = statistics.mode
+    quantile = statistics.quantile
 
     all = reductions.all
     any = reductions.any
@@ -318,6 +331,7 @@ class Methods(AutogradMethods):
     rsqrt_ = updating(rsqrt)
     scatter_ = updating(scatter)
     scatter_add_ = updating(scatter_add)
+    scatter_reduce_ = updating(scatter_reduce)
     sigmoid_ = updating(sigmoid)
     sign_ = updating(sign)
     sin_ = updating(sin)

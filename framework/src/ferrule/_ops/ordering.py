@@ -27,7 +27,7 @@ class Selection(NamedTuple):
     indices: Tensor
 
 
-def _choosing_dims(op: str, input: Tensor, dim: Dims) -> Shape:
+def choosing_dims(op: str, input: Tensor, dim: Dims) -> Shape:
     dims = named_dims(op, input, dim)
     if not count(input.shape, dims):
         raise IndexError(f"{op}: a tensor of shape {input.shape} has no elements to choose from")
@@ -46,7 +46,7 @@ def _shared_gradient(shape: Shape, dims: Shape) -> Backward:
 
 
 def _extreme(op: str, input: Tensor, dim: Dims, keepdim: bool) -> Tensor:
-    dims = _choosing_dims(op, input, dim)
+    dims = choosing_dims(op, input, dim)
     (out,) = dispatch("reduce", op[-3:], input, dims)
     record(op, out, (input,), _shared_gradient(input.shape, dims), (input, out))
     return reshaped(out, kept(input.shape, dims)) if keepdim else out
@@ -63,7 +63,7 @@ def amin(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
 
 
 def _position(op: str, input: Tensor, dim: int | None, keepdim: bool) -> Tensor:
-    dims = _choosing_dims(op, input, None if dim is None else checks.integer(op, "dim", dim))
+    dims = choosing_dims(op, input, None if dim is None else checks.integer(op, "dim", dim))
     x = input.detach() if input.dtype.char in FLOATS else cast(input, _dtypes.int64)
     if op.endswith("min"):
         x = -x if x.dtype.char in FLOATS else ~x  # The smallest integer has no negative.
@@ -83,7 +83,7 @@ def argmin(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Tens
     return _position("argmin", input, dim, keepdim)
 
 
-def _selection(input: Tensor, dim: int, indices: Tensor, keepdim: bool = True) -> Selection:
+def selection(input: Tensor, dim: int, indices: Tensor, keepdim: bool = True) -> Selection:
     values = gathered(input, dim, indices)
     if keepdim:
         return Selection(values, indices)
@@ -97,7 +97,7 @@ def _max_or_min(
         return _extreme(op, input, None, keepdim)
     if isinstance(dim, Tensor):
         return maximum(input, dim) if op == "max" else minimum(input, dim)
-    return _selection(input, dim, _position(op, input, dim, True), keepdim)
+    return selection(input, dim, _position(op, input, dim, True), keepdim)
 
 
 @overload
@@ -142,7 +142,7 @@ def sort(
     input: Tensor, dim: int = -1, descending: bool = False, *, stable: bool = True
 ) -> Selection:
     """(values, indices), sorted along `dim`. Equal values always keep their order."""
-    return _selection(input, dim, _order("sort", input, dim, descending))
+    return selection(input, dim, _order("sort", input, dim, descending))
 
 
 def topk(
@@ -153,7 +153,7 @@ def topk(
     size = input.size(dim) if input.ndim else 1
     if not (0 if input.ndim else 1) <= checks.integer("topk", "k", k) <= size:
         raise RuntimeError(f"topk: k is {k}, but dim {dim} of shape {input.shape} has size {size}")
-    return _selection(input, dim, contiguous(narrow(order, dim, 0, k)) if input.ndim else order)
+    return selection(input, dim, contiguous(narrow(order, dim, 0, k)) if input.ndim else order)
 
 
 @overload
@@ -162,7 +162,7 @@ def median(input: Tensor) -> Tensor: ...
 def median(input: Tensor, dim: int, keepdim: bool = False) -> Selection: ...
 def median(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Tensor | Selection:
     """The lower median, or NaN if there is one. With `dim`, (values, indices) along it."""
-    dims = _choosing_dims("median", input, dim)
+    dims = choosing_dims("median", input, dim)
     if dim is None:
         out = median(input.detach().flatten(), 0).values.detach()
         return record("median", out, (input,), _shared_gradient(input.shape, dims), (input, out))
@@ -170,4 +170,4 @@ def median(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Tens
     if input.ndim:
         middle, missing = narrow(middle, dim, (input.size(dim) - 1) // 2, 1), input.isnan()
         middle = where(missing.any(dim, True), argmax(missing, dim, True), middle)
-    return _selection(input, dim, middle, keepdim)
+    return selection(input, dim, middle, keepdim)

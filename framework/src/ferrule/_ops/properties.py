@@ -2,33 +2,12 @@
 
 from __future__ import annotations
 
-import math
 from typing import Any, TypeGuard
 
 from ferrule._core import checks
 from ferrule._core.tensor import Tensor
 
-__all__ = ["Size", "is_floating_point", "is_tensor", "numel"]
-
-
-class Size(tuple[int, ...]):
-    """What `Tensor.size()` gives: a tuple that `Tensor(...)` reads as a shape, not as values."""
-
-    __slots__ = ()
-
-    def numel(self) -> int:
-        """The product of the sizes."""
-        return math.prod(self)
-
-    def __getitem__(self, place: Any) -> Any:
-        found = super().__getitem__(place)
-        return Size(found) if isinstance(found, tuple) else found
-
-    def __add__(self, other: Any) -> Any:
-        return Size((*self, *other)) if isinstance(other, tuple) else NotImplemented
-
-    def __radd__(self, other: Any) -> Any:
-        return Size((*other, *self)) if isinstance(other, tuple) else NotImplemented
+__all__ = ["is_floating_point", "is_tensor", "numel"]
 
 
 def is_tensor(obj: object) -> TypeGuard[Tensor]:
@@ -50,9 +29,7 @@ def is_floating_point(input: Tensor) -> bool:
 
 def size(input: Tensor, dim: int | None = None) -> Any:
     """The shape, or the size of one dimension."""
-    return (
-        Size(input.shape) if dim is None else input.shape[checks.real_dim("size", dim, input.ndim)]
-    )
+    return input.shape if dim is None else input.shape[checks.real_dim("size", dim, input.ndim)]
 
 
 def stride(input: Tensor, dim: int | None = None) -> Any:

@@ -129,3 +129,22 @@ def constant_pad(input: Tensor, pad: Sequence[int], value: Scalar = 0) -> Tensor
         "copy_", *dispatch("index", out, tuple(targets)), *dispatch("index", input, tuple(sources))
     )
     return record("pad", out, (input,), backward)
+
+
+def unfold(input: Tensor, dimension: int, size: int, step: int) -> Tensor:
+    """Windows of `size` along a dimension, `step` apart. Their elements are a new last dimension.
+
+    It is a copy, so neither it nor this tensor can be written to while both exist.
+    """
+    x = input if input.ndim else input[None]
+    dim = checks.dim("unfold", dimension, x.ndim)
+    size, step = checks.integers("unfold", "size and step", (size, step))
+    if not 0 <= size <= x.shape[dim] or step < 1:
+        raise RuntimeError(
+            f"unfold: dim {dim} of shape {input.shape} has no windows of {size}, {step} apart"
+        )
+    starts = arange(0, x.shape[dim] - size + 1, step, device=x.device)
+    places = (starts[:, None] + arange(size, device=x.device)).flatten()
+    out = selected(x, dim, places).unflatten(dim, (len(starts), size)).movedim(dim + 1, -1)
+    input._storage.link(out._storage)
+    return out if input.ndim else out[0]

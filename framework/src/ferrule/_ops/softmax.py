@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import warnings
 
 from ferrule import _dtypes
 from ferrule._autograd.tape import Gradients, Needs, record
@@ -33,10 +34,13 @@ def along_last(x: Tensor, log: bool) -> Tensor:
     return record("log_softmax" if log else "softmax", out, (x,), backward, (out,))
 
 
-def _softmax(op: str, input: Tensor, dim: int, dtype: DType | None, log: bool) -> Tensor:
+def _softmax(op: str, input: Tensor, dim: int | None, dtype: DType | None, log: bool) -> Tensor:
     checks.tensors(op, input=input)
     (x,) = raised(input) if dtype is None else (cast(input, _dtypes.checked(op, dtype)),)
     checks.floats(op, input=x)
+    if dim is None:
+        dim = int(x.ndim not in (0, 1, 3))
+        warnings.warn(f"{op}: no dim was given, so it is {dim}; pass dim={dim}", stacklevel=3)
     dim = checks.dim(op, dim, x.ndim)
     if not x.shape:
         return along_last(x.unsqueeze(0), log).squeeze(0)
@@ -47,18 +51,20 @@ def _softmax(op: str, input: Tensor, dim: int, dtype: DType | None, log: bool) -
     return as_owner(out) if channels_last else contiguous(out)
 
 
-def softmax(input: Tensor, dim: int, dtype: DType | None = None) -> Tensor:
+def softmax(input: Tensor, dim: int | None = None, dtype: DType | None = None) -> Tensor:
     """exp(input), scaled to sum to 1 along `dim`.
 
-    The classes lie along `dim`. With a `dtype`, the input is first converted.
+    The classes lie along `dim`: by default 0 in an input of 0, 1 or 3 dimensions, and otherwise 1.
+    With a `dtype`, the input is first converted.
     """
     return _softmax("softmax", input, dim, dtype, log=False)
 
 
-def log_softmax(input: Tensor, dim: int, dtype: DType | None = None) -> Tensor:
+def log_softmax(input: Tensor, dim: int | None = None, dtype: DType | None = None) -> Tensor:
     """The logarithm of `softmax`, which stays finite where that rounds to 0.
 
-    The classes lie along `dim`. With a `dtype`, the input is first converted.
+    The classes lie along `dim`: by default 0 in an input of 0, 1 or 3 dimensions, and otherwise 1.
+    With a `dtype`, the input is first converted.
     """
     return _softmax("log_softmax", input, dim, dtype, log=True)
 

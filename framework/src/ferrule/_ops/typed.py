@@ -10,9 +10,9 @@ from ferrule import _dtypes
 from ferrule._core.devices import DeviceLike, device_type
 from ferrule._core.tensor import Tensor
 from ferrule._dtypes import DType
+from ferrule._layout import Size
 from ferrule._ops.creation import zeros
 from ferrule._ops.exchange import as_tensor
-from ferrule._ops.properties import Size
 
 __all__ = [
     "BFloat16Tensor",
@@ -39,8 +39,8 @@ def made(op: str, dtype: DType, device: DeviceLike | None, args: tuple[Any, ...]
         return first.expand(first.shape)
     if type(first) is tuple and all(type(size) is int and size >= 0 for size in first):
         raise TypeError(
-            f"{op}: {first} could be values, or a tensor's shape; give a list of values, or "
-            "x.size() for a shape"
+            f"{op}: {first} could be values, or a shape; give a list of values, or "
+            "a Size for a shape"
         )
     if isinstance(first, float):
         raise TypeError(f"{op}: expected sizes or a sequence, got {first}; use ferrule.tensor()")

@@ -9,10 +9,10 @@ from ferrule._autograd.tape import Gradients, Needs, linear_op, record_view
 from ferrule._core import checks
 from ferrule._core.dispatch import dispatch
 from ferrule._core.tensor import Tensor
-from ferrule._layout import Key, Shape, broadcast_shape, is_dense, view_strides
+from ferrule._layout import Key, Shape, broadcast_shape, view_strides
 from ferrule._ops import copies
-from ferrule._ops.aliasing import linked_copy, strides_in_pytorch
-from ferrule._ops.copies import MemoryFormat, contiguous_format
+from ferrule._ops.aliasing import linked_copy, stand_in
+from ferrule._ops.copies import MemoryFormat, contiguous_format, strides_in_pytorch
 
 __all__ = [
     "broadcast_tensors",
@@ -75,13 +75,7 @@ def _reshape(input: Tensor, shape: Shape) -> Tensor:
 
 def contiguous(input: Tensor, memory_format: MemoryFormat = contiguous_format) -> Tensor:
     """The tensor itself if it is dense and row-major, or else a copy that is."""
-    if memory_format is not contiguous_format:
-        return copies.laid_out(input, memory_format)
-    if (strides := strides_in_pytorch(input)) is not None:
-        is_same = is_dense(input.shape, strides, range(input.ndim), input.dtype.itemsize)
-        if is_same != input.is_contiguous():
-            return linked_copy(input)
-    return copies.contiguous(input)
+    return copies.laid_out(input, memory_format)
 
 
 def _may_be_channels_last(input: Tensor) -> bool:
@@ -91,13 +85,20 @@ def _may_be_channels_last(input: Tensor) -> bool:
     return input.ndim > 2 and 0 < min(strides) < strides[-1]
 
 
+def _row_major_can_view(input: Tensor, shape: Shape) -> bool:
+    strides, size = strides_in_pytorch(input), input.dtype.itemsize
+    return strides is None or view_strides(input.shape, strides, shape, size) is not None
+
+
 def view(input: Tensor, *shape: int | Sequence[int]) -> Tensor:
     """The same memory in another shape, in which one size may be -1."""
     resolved = _resolve("view", input, shape)
     if can_view(input, resolved):
+        if not _row_major_can_view(input, resolved):  # So PyTorch has our layout.
+            copies.keep_layout(input)
         return _view(input, resolved)
     if _may_be_channels_last(input):  # `x.view(len(x), -1)` after a convolution must work.
-        return _view(linked_copy(input), resolved)
+        return _view(stand_in(input), resolved)
     raise RuntimeError(
         f"view: shape {input.shape} with strides {input.stride()} cannot be viewed as {resolved}; "
         "use reshape(), which copies when it must"

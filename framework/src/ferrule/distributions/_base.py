@@ -10,9 +10,9 @@ from ferrule._autograd.grad_mode import no_grad
 from ferrule._core import checks
 from ferrule._core.tensor import Tensor
 from ferrule._dtypes import float32
+from ferrule._layout import Size
 from ferrule._ops.creation import tensor
 from ferrule._ops.operands import common_shape
-from ferrule._ops.properties import Size
 from ferrule._ops.value_checks import require_within
 from ferrule._ops.views import broadcast_tensors
 

@@ -236,11 +236,11 @@ class Softmax(Module):
 
     _shown = ("dim",)
 
-    def __init__(self, dim: int) -> None:
+    def __init__(self, dim: int | None = None) -> None:
         """The result has the input's shape.
 
         Args:
-            dim: The dimension of the classes.
+            dim: The dimension of the classes. For the default, see `functional.softmax`.
         """
         super().__init__()
         self.dim = dim
@@ -254,11 +254,11 @@ class LogSoftmax(Module):
 
     _shown = ("dim",)
 
-    def __init__(self, dim: int) -> None:
+    def __init__(self, dim: int | None = None) -> None:
         """The result has the input's shape.
 
         Args:
-            dim: The dimension of the classes.
+            dim: The dimension of the classes. For the default, see `functional.softmax`.
         """
         super().__init__()
         self.dim = dim

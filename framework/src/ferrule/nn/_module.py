@@ -20,6 +20,7 @@ from ferrule._ops.copies import MemoryFormat
 from ferrule._ops.creation import tensor, zeros
 from ferrule.nn import _state
 from ferrule.nn._hooks import Hooks, RemovableHandle, run_hooked
+from ferrule.nn._members import Members
 from ferrule.nn._parameter import Parameter, replace_data
 
 _Member = TypeVar("_Member")
@@ -76,6 +77,11 @@ class Module(Layer):
     # Members
 
     def __setattr__(self, name: str, value: Any) -> None:
+        if name in ("_modules", "_parameters", "_buffers"):
+            if not isinstance(value, Mapping):
+                raise TypeError(f"{name} is the dict of a module's members; use another name")
+            getattr(self, name).replace(value)
+            return
         if isinstance(vars(self).get(name), Parameter) and not isinstance(value, Parameter | None):
             raise TypeError(
                 f"{name} is a parameter, and would no longer be trained; assign an nn.Parameter"
@@ -108,6 +114,21 @@ class Module(Layer):
 
     def add_module(self, name: str, module: Module | None) -> None:
         self._register("add_module", name, module, Module)
+
+    @property
+    def _modules(self) -> Members:
+        return Members(self, lambda: self._own(Module), self.add_module)
+
+    @property
+    def _parameters(self) -> Members:
+        return Members(self, lambda: self._own(Parameter), self.register_parameter)
+
+    @property
+    def _buffers(self) -> Members:
+        def register(name: str, buffer: Tensor | None) -> None:
+            self.register_buffer(name, buffer, self._persistent.get(name, True))
+
+        return Members(self, self._own_buffers, register)
 
     def _own(self, kind: type[_Member]) -> list[tuple[str, _Member]]:
         return [(name, value) for name, value in vars(self).items() if isinstance(value, kind)]
@@ -196,7 +217,7 @@ class Module(Layer):
         """
         before = self.state_dict()
         given = {key: _state.values_of(key, state_dict[key]) for key in before if key in state_dict}
-        shapes = {key: value.shape for key, value in before.items()}
+        shapes: dict[str, Shape] = {key: value.shape for key, value in before.items()}
         for path, module in self._paths():
             shapes |= module._shapes_to_grow_to(path, given)
         keys = _state.compare(
@@ -273,6 +294,12 @@ class Module(Layer):
             for _, module in self.named_modules():
                 for name, buffer in module._own_buffers():
                     setattr(module, name, buffers[buffer])
+        return self
+
+    def share_memory(self) -> Self:
+        """Moves parameters and buffers to memory that processes forked later share."""
+        for member in (*self.parameters(), *self.buffers()):
+            member.share_memory_()
         return self
 
     def cpu(self) -> Self:

@@ -64,13 +64,19 @@ def _draw(op: str, tensor: Tensor, draw: Callable[[np.random.Generator, DType], 
     return _fill(tensor, random_tensor(lambda rng: draw(rng, dtype), dtype, tensor.device, None))
 
 
-def _fans(op: str, tensor: Tensor) -> dict[str, int]:
-    """How many inputs feed an output, and the reverse. An empty tensor counts as having one."""
-    checks.floats(op, tensor=tensor)
+def _calculate_fan_in_and_fan_out(tensor: Tensor) -> tuple[int, int]:
+    """How many inputs feed an output, and the reverse. Programs call it by this name."""
     if tensor.ndim < 2:
-        raise ValueError(f"{op}: expected at least 2 dimensions, got shape {tensor.shape}")
+        raise ValueError(f"nn.init: expected at least 2 dimensions, got shape {tensor.shape}")
     outputs, inputs, *kernel = tensor.shape
-    return {"fan_in": inputs * math.prod(kernel) or 1, "fan_out": outputs * math.prod(kernel) or 1}
+    return inputs * math.prod(kernel), outputs * math.prod(kernel)
+
+
+def _fans(op: str, tensor: Tensor) -> dict[str, int]:
+    """An empty tensor counts as having one of each."""
+    checks.floats(op, tensor=tensor)
+    fan_in, fan_out = _calculate_fan_in_and_fan_out(tensor)
+    return {"fan_in": fan_in or 1, "fan_out": fan_out or 1}
 
 
 def constant_(tensor: Tensor, val: float) -> Tensor:

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from ferrule._autograd.tape import saved_version
 from ferrule._core import checks, generators
 from ferrule._core.tensor import Storage, Tensor
 from ferrule._graph import trees
@@ -32,7 +33,7 @@ class _Segment:
     def __init__(self, call: Callable[[], Any], inputs: list[Tensor], same_draws: bool) -> None:
         self._call, self._autocast = call, modes.autocast
         self._generator = generators.bookmark() if same_draws else None
-        self._inputs = [(x._storage, x._storage.version) for x in inputs]
+        self._inputs = [(x.detach(), saved_version(x)) for x in inputs]
         self._kinds: list[tuple[Any, ...]] = []
         self._saved: dict[int, tuple[Tensor, int]] = {}
 
@@ -44,10 +45,10 @@ class _Segment:
             self._saved.clear()  # They were kept so far for a backward pass within the call.
 
     def _save(self, tensor: Tensor) -> Callable[[], Tensor]:
-        number, storage = len(self._kinds), tensor._storage
+        number, version = len(self._kinds), saved_version(tensor)
         self._kinds.append((tensor.shape, tensor.dtype))
-        self._saved[number] = tensor.detach(), storage.version
-        return functools.partial(self._load, number, weakref.ref(storage), storage.version)
+        self._saved[number] = tensor.detach(), version
+        return functools.partial(self._load, number, weakref.ref(tensor._storage), version)
 
     def _load(self, number: int, memory: weakref.ref[Storage], version: int) -> Tensor:
         if (storage := memory()) is not None:  # such as a parameter's
@@ -62,11 +63,11 @@ class _Segment:
         found: list[tuple[Tensor, int]] = []
 
         def collect(tensor: Tensor) -> Tensor:
-            found.append((tensor.detach(), tensor._storage.version))
+            found.append((tensor.detach(), saved_version(tensor)))
             return found[-1][0]
 
-        for storage, version in self._inputs:
-            _require_unchanged(storage, version)
+        for tensor, version in self._inputs:
+            _require_unchanged(tensor._storage, version)
         generator = modes.generator if self._generator is None else self._generator()
         with _with_modes(
             saver=collect,
@@ -85,7 +86,7 @@ class _Segment:
 
 
 def _require_unchanged(storage: Storage, version: int) -> None:
-    if storage.version != version:
+    if storage.checked_version() != version:
         raise RuntimeError(
             "checkpoint: an argument, or a tensor that the gradient needs, has been changed in "
             "place; change a clone() of it instead"

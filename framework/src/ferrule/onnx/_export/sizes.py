@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from ferrule import _layout
 from ferrule._graph.trees import key_of
 from ferrule.onnx._types import Array
 
@@ -49,8 +50,9 @@ def merged(versions: Sequence[Any], batches: Sequence[int]) -> Any:
         return _table(versions, batches)
     if all(key_of(x) == key_of(first) for x in versions):
         return first
-    if type(first) in (tuple, list) and len(set(map(len, versions))) == 1:
-        return type(first)(merged(parts, batches) for parts in zip(*versions, strict=True))
+    if type(first) in (tuple, list, _layout.Size) and len(set(map(len, versions))) == 1:
+        items = [merged(parts, batches) for parts in zip(*versions, strict=True)]
+        return items if type(first) is list else tuple(items)
     if isinstance(first, slice):
         return slice(*merged([(x.start, x.stop, x.step) for x in versions], batches))
     if type(first) in (int, float) and all(float(x).is_integer() for x in versions):

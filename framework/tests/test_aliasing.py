@@ -1,0 +1,175 @@
+"""Who sees a write. Tests that take `m` run under PyTorch too, whose images are row-major."""
+
+import multiprocessing
+from multiprocessing.reduction import ForkingPickler
+
+import numpy as np
+import pytest
+
+import ferrule
+
+pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
+
+IMAGE = np.arange(96.0, dtype="f").reshape(2, 4, 3, 4)
+
+
+def convolved(m, x=None):
+    """A copy of the image, by way of a convolution."""
+    x = m.tensor(IMAGE) if x is None else x
+    return m.nn.functional.conv2d(x, m.eye(4).view(4, 4, 1, 1))
+
+
+def as_twice(function):
+    """Run, then optimised, then replayed."""
+    compiled = ferrule.compile(function)
+    return lambda *args: [compiled(*args) for _ in range(3)][-1]
+
+
+MAKERS = {
+    "conv2d": convolved,
+    "conv1d": lambda m: m.nn.functional.conv1d(m.tensor(IMAGE).flatten(2), m.eye(4)[..., None]),
+    "conv3d": lambda m: m.nn.functional.conv3d(m.ones(2, 4, 2, 3, 2), m.eye(4).view(4, 4, 1, 1, 1)),
+    "resized": lambda m: m.nn.functional.interpolate(convolved(m), (4, 5), mode="bilinear"),
+    "softmax": lambda m: convolved(m).softmax(1),
+    "a matrix": lambda m: convolved(m)[0, :, 0] * 2,
+    "a slice whose base is gone": lambda m: m.no_grad()(lambda: convolved(m)[1:])(),
+}
+PARTS = {
+    "slice": lambda x: x[1:, 1::2, 1],
+    "permuted": lambda x: x.permute(0, 2, 3, 1),
+    "flattened": lambda x: x.flatten(2),
+    "viewed": lambda x: x.view(2, -1)[:, 5:],
+    "expanded": lambda x: x[:, :1].expand(2, 3, 3, 4),
+    "diagonal": lambda x: x.diagonal(1, 2, 3),
+    "one element": lambda x: x[1, 2, 1, 3],
+    "detached": lambda x: x.detach(),
+}
+
+
+@pytest.mark.parametrize("make", MAKERS.values(), ids=MAKERS)
+@pytest.mark.parametrize("export", [lambda x: x.numpy(), np.asarray, np.from_dlpack])
+def test_numpy_gets_row_major_memory_and_a_write_through_its_reshape_arrives(m, make, export):
+    before = (y := make(m)).tolist()
+    flat = export(y).reshape(-1)
+    assert y.tolist() == before
+    y[-1] = 7
+    assert flat[-1] == 7
+    y.numpy().reshape(-1)[:] = 0
+    assert not y.any()
+
+
+@pytest.mark.parametrize("take", PARTS.values(), ids=PARTS)
+@pytest.mark.parametrize("wrap", [lambda f: f, as_twice])
+def test_views_from_before_follow_a_write_by_numpy(m, take, wrap):
+    def both():
+        return (y := convolved(m)), take(y)
+
+    y, part = (wrap(both) if m is ferrule else both)()
+    y.numpy().reshape(-1)[:] *= -1
+    assert part.tolist() == take(m.tensor(-IMAGE)).tolist()
+
+
+def test_a_layout_that_was_asked_for_is_kept(m):
+    y = m.tensor(IMAGE).contiguous(memory_format=m.channels_last)
+    assert y.numpy().transpose(0, 2, 3, 1).flags.c_contiguous
+    rows = (z := m.tensor(IMAGE).permute(0, 3, 1, 2).clone()).permute(0, 2, 3, 1).view(-1)
+    z.numpy()[:] = 0
+    assert not rows.any()
+
+
+def test_a_look_through_numpy_leaves_the_gradient_alone(m):
+    y = convolved(m, x := m.tensor(IMAGE, requires_grad=True)).relu()
+    loss = y.view(2, -1).square().sum()
+    assert y.detach().numpy().tolist() == IMAGE.tolist()
+    loss.backward()
+    assert x.grad.tolist() == (2 * IMAGE).tolist()
+
+
+def under_no_grad(m, y, flat):
+    with m.no_grad():
+        y.view(2, -1)[0] = 3
+
+
+WRITES = {
+    "the view": lambda m, y, flat: flat.mul_(flat.detach() - 5),
+    "a part of the view": lambda m, y, flat: flat[1:, 7:20].neg_().add_(9).relu_(),
+    "positions in the view": lambda m, y, flat: flat.__setitem__(([1, 0], [5, 30]), 0),
+    "the source": lambda m, y, flat: y.mul_(3),
+    "a part of the source": lambda m, y, flat: y[:, 1].copy_(y[:, 2] * 2),
+    "a second view": lambda m, y, flat: y.view(-1)[::3].zero_(),
+    "the view's data": lambda m, y, flat: flat.data.clamp_(max=9),
+    "a view under no_grad": under_no_grad,
+}
+
+
+@pytest.mark.parametrize("write", WRITES.values(), ids=WRITES)
+@pytest.mark.parametrize("records", [False, True])
+def test_a_write_after_viewing_an_image_flat_reaches_both_and_their_gradient(m, write, records):
+    def program(make):
+        y = make(x := m.tensor(IMAGE, requires_grad=records))
+        early, flat = y[1].sum(), y.view(2, -1)
+        write(m, y, flat)
+        if records:
+            (early + y.square().sum() + (flat * m.arange(48)).sum()).backward()
+        return y, flat, x.grad if records else early
+
+    expected = [x.tolist() for x in program(m.clone)]
+    for wrap in (lambda f: f, as_twice) if m is ferrule else (lambda f: f,):
+        assert [x.tolist() for x in wrap(program)(lambda x: convolved(m, x))] == expected
+
+
+def test_a_write_through_a_flat_view_is_noticed_by_a_gradient_that_needs_the_source(m):
+    y = convolved(m, m.tensor(IMAGE, requires_grad=True)).sigmoid()
+    y.view(2, -1).zero_()
+    with pytest.raises(RuntimeError, match=r"in ?place"):
+        y.sum().backward()
+
+
+def test_backward_lets_a_write_through_data_pass_and_uses_the_new_values(m):
+    w = m.tensor([1.0, 2, 3], requires_grad=True)
+    loss = (w * w).sum()
+    w.data.mul_(2)
+    w.data[:1] += 1
+    w.data[[2]] = 0
+    loss.backward()
+    assert w.grad.tolist() == [6, 8, 0]
+
+
+def test_a_write_to_data_that_an_op_has_saved_is_noticed(m):
+    data = m.ones(2).data
+    loss = (m.ones(1, requires_grad=True) * data[:1]).sum()
+    data.zero_()
+    with pytest.raises(RuntimeError, match=r"in ?place"):
+        loss.backward()
+
+
+def test_a_result_may_be_given_other_data(m):
+    y = (w := m.tensor([-2.0, 3], requires_grad=True)) * 2
+    y.data = y.data.sign()
+    (y * y).sum().backward()
+    assert w.grad.tolist() == [-4, 4]
+
+
+def test_addresses_tell_who_shares_memory(m):
+    y = convolved(m)
+    assert y.view(-1).data_ptr() == y.data_ptr() == y[0, 1].data_ptr() - 48 != y.clone().data_ptr()
+
+
+def test_windows_refuse_a_write_that_would_not_reach_their_source():
+    with pytest.raises(RuntimeError, match="would not reach both tensors"):
+        (x := ferrule.ones(4)).unfold(0, 2, 2).zero_()
+    assert x.zero_().tolist() == [0] * 4
+
+
+def test_a_forked_process_trains_a_model_in_shared_memory():
+    model = ferrule.nn.Linear(2, 1, bias=False)
+    row = ferrule.nn.init.ones_(model.weight).detach()[0]
+    optimizer = ferrule.optim.SGD(model.share_memory().parameters(), lr=1)
+    child = multiprocessing.get_context("fork").Process(
+        target=lambda: optimizer(model(ferrule.tensor([2.0, 3])).sum())
+    )
+    child.start()
+    child.join()
+    assert (model.weight.is_shared(), row.tolist()) == (True, [-1, -2])
+    with pytest.raises(RuntimeError, match="cannot be sent"):
+        ForkingPickler.dumps(model)
