@@ -1,5 +1,6 @@
 """ferrule.save and ferrule.load."""
 
+import argparse
 import io
 import json
 import os
@@ -208,3 +209,12 @@ def test_saving_makes_folders_and_keeps_links_and_permissions(tmp_path):
     assert (ferrule.load(target), target.stat().st_mode & 0o777) == (2, 0o640)
     with pytest.raises(OSError, match="not a regular file"):
         ferrule.save(3, target.parent)
+
+
+def test_a_programs_arguments_are_saved_as_data(tmp_path):
+    args = argparse.Namespace(
+        lr=0.1, out=tmp_path, device=ferrule.device("cpu"), dtype=ferrule.bfloat16
+    )
+    ferrule.save({"args": args, "shape": ferrule.ones(2, 3).shape}, tmp_path / "run")
+    loaded = ferrule.load(tmp_path / "run")
+    assert (loaded["args"], loaded["shape"].numel()) == (args, 6)

@@ -1,19 +1,25 @@
 """Nested containers as JSON and named arrays, which is all that a safetensors file can hold.
 
 None, booleans, numbers, strings and lists stand for themselves. Anything else is an object with
-one key: `tuple`, `dict` (a list of pairs), or `tensor`, `array` or `scalar` (an array's name).
+one key: `tuple`, `size`, `dict` or `namespace` (a list of pairs), `tensor`, `array` or `scalar` (an
+array's name), or `device`, `dtype` or `path` (a string).
 """
 
 from __future__ import annotations
 
+import operator
+from argparse import Namespace
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from ferrule._backends.base import HostArray
+from ferrule._core import devices
 from ferrule._core.tensor import Tensor
-from ferrule._dtypes import is_supported
+from ferrule._dtypes import ALL, bfloat16, is_supported
+from ferrule._layout import Size
 from ferrule._ops.creation import from_numpy
 
 Arrays: TypeAlias = dict[str, HostArray]
@@ -45,6 +51,14 @@ def split(value: Any) -> tuple[Any, Arrays]:
             case np.ndarray() | np.generic() if _storable(value.dtype):
                 kind = "array" if isinstance(value, np.ndarray) else "scalar"
                 return {kind: store(np.asarray(value), path)}
+            case Size():
+                return {"size": list(value)}
+            case devices.device() | Path():
+                return {"path" if isinstance(value, Path) else "device": str(value)}
+            case np.dtype() if is_supported(value):
+                return {"dtype": value.name}
+            case Namespace() if type(value) is Namespace:
+                return {"namespace": encode(vars(value), path)["dict"]}
             case list() | tuple():
                 items = [encode(item, (*path, i)) for i, item in enumerate(value)]
                 return items if isinstance(value, list) else {"tuple": items}
@@ -71,6 +85,17 @@ def join(tree: Any, arrays: Arrays, device: str = "cpu") -> Any:
                 return tuple(map(decode, items))
             case {"dict": list(pairs)}:
                 return {decode(key): decode(item) for key, item in pairs}
+            case {"size": list(sizes)}:
+                return Size(map(operator.index, sizes))
+            case {"namespace": list(pairs)}:
+                vars(namespace := Namespace()).update(decode({"dict": pairs}))
+                return namespace
+            case {"device": str(name)}:
+                return devices.device(name)
+            case {"path": str(name)}:
+                return Path(name)
+            case {"dtype": str(name)}:
+                return bfloat16() if name == "bfloat16" else {x.name: x for x in ALL}[name]
             case {"tensor": str(name)}:
                 return from_numpy(arrays.pop(name)).to(device)
             case {"array": str(name)}:
