@@ -1,6 +1,8 @@
 """Who sees a write. Tests that take `m` run under PyTorch too, whose images are row-major."""
 
+import contextlib
 import multiprocessing
+import random
 from multiprocessing.reduction import ForkingPickler
 
 import numpy as np
@@ -116,6 +118,90 @@ def test_a_write_after_viewing_an_image_flat_reaches_both_and_their_gradient(m, 
     expected = [x.tolist() for x in program(m.clone)]
     for wrap in (lambda f: f, as_twice) if m is ferrule else (lambda f: f,):
         assert [x.tolist() for x in wrap(program)(lambda x: convolved(m, x))] == expected
+
+
+RESHAPES = {
+    "flatten": (lambda x: x.flatten(1), True),
+    "reshape": (lambda x: x.reshape(8, 12), True),
+    "contiguous": (lambda x: x.contiguous(), True),
+    "permuted and reshaped": (lambda x: x.permute(0, 2, 3, 1).reshape(-1, 4), False),
+    "permuted and contiguous": (lambda x: x.permute(0, 2, 3, 1).contiguous(), False),
+    "as tokens": (lambda x: x.flatten(2).transpose(1, 2).flatten(1), False),
+}
+
+
+@pytest.mark.parametrize(("take", "is_view"), RESHAPES.values(), ids=RESHAPES)
+def test_a_write_to_a_reshaped_image_reaches_it_only_where_pytorch_gives_a_view(m, take, is_view):
+    makers = [lambda x: convolved(m, x).relu().softmax(1)]
+    if m is ferrule:
+        makers += [ferrule.compile(makers[0], pure=pure) for pure in (False, True)]
+    for make in makers:
+        for _ in range(3):
+            assert not take(y := make(m.tensor(IMAGE))).zero_().any()
+            assert bool(y.any()) != is_view
+
+
+HIDDEN_PERMUTATIONS = {
+    "arithmetic": lambda m: convolved(m).permute(0, 2, 3, 1) + 1,
+    "a clone": lambda m: convolved(m).permute(0, 2, 3, 1).clone(),
+    "padding": lambda m: m.nn.functional.pad(m.tensor(IMAGE).permute(0, 3, 1, 2), (1, 1)),
+    "ones_like": lambda m: m.ones_like(m.tensor(IMAGE).permute(0, 3, 1, 2)),
+}
+
+
+@pytest.mark.parametrize("make", HIDDEN_PERMUTATIONS.values(), ids=HIDDEN_PERMUTATIONS)
+def test_a_write_to_what_pytorch_copies_from_a_permuted_result_never_reaches_that(m, make):
+    y = make(m)
+    with contextlib.suppress(RuntimeError):
+        y.contiguous().zero_()
+    assert y.any()
+
+
+STEPS = [
+    lambda m, x: m.nn.functional.conv2d(x, m.ones(3, x.shape[1], 1, 1)),
+    lambda m, x: m.nn.functional.conv2d(x, m.ones(2, x.shape[1], 3, 3), padding=1),
+    lambda m, x: m.nn.functional.max_pool2d(x, 1),
+    lambda m, x: m.nn.functional.pad(x, (1, 0)),
+    lambda m, x: m.nn.functional.interpolate(x, (2, 3)),
+    lambda m, x: m.cat([x, x], 1),
+    lambda m, x: x + 1,
+    lambda m, x: x.clone(),
+    lambda m, x: x.double().float(),
+    lambda m, x: m.ones_like(x),
+    lambda m, x: x.flip(3),
+    lambda m, x: x.sort(1).values,
+    lambda m, x: x.masked_fill(x > 1, 0),
+    lambda m, x: m.nn.functional.dropout(x.clamp(0, 0), 0.5),
+    lambda m, x: x.permute(0, 2, 3, 1),
+    lambda m, x: x.permute(0, 3, 1, 2),
+    lambda m, x: x.contiguous(),
+    lambda m, x: x.contiguous(memory_format=m.channels_last),
+    lambda m, x: x.flatten(1).view(x.shape),
+    lambda m, x: x.reshape(-1, x.shape[-1]).view(x.shape),
+    lambda m, x: x.reshape(-1).view(x.shape),
+]
+
+
+@pytest.mark.slow
+def test_random_layouts_and_a_write_give_pytorchs_values_or_an_error(torch):
+    def program(m, seed):
+        draws, tensors = random.Random(seed), [m.tensor(IMAGE % 3)]
+        for _ in range(draws.randint(2, 5)):
+            tensors.append(draws.choice(STEPS)(m, tensors[-1]))
+        draws.choice(tensors[-2:])[1].fill_(-1)
+        return [x.tolist() for x in tensors]
+
+    refused, differing = 0, []
+    for seed in range(10_000):
+        try:
+            if program(ferrule, seed) != program(torch, seed):
+                differing.append(seed)
+        except RuntimeError as error:
+            if "would not reach both tensors" not in str(error):
+                raise
+            refused += 1
+    assert not differing
+    assert refused < 1000
 
 
 def test_a_write_through_a_flat_view_is_noticed_by_a_gradient_that_needs_the_source(m):

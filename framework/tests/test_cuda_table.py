@@ -12,7 +12,7 @@ from ferrule._core.dispatch import intercept
 
 # The shapes of their results depend on values, as do those of ops that count a mask's elements.
 SHAPED_BY_VALUES = ("repeat_interleave", "ctc_loss-concatenated", "embedding_bag-max")
-ON_THE_HOST = (*SHAPED_BY_VALUES, "lapack")
+ON_THE_HOST = (*SHAPED_BY_VALUES, "lapack", "histc-of-any-range")
 
 
 class Watchful(HostDriver):

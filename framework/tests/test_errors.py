@@ -83,7 +83,7 @@ BAD_CALLS = {
         (lambda: nn.Module()(1), "Module has no forward() method"),
     ],
     TypeError: [
-        (lambda: ferrule.Tensor(ones(2).shape), "(2,) could be values, or a tensor's shape"),
+        (lambda: ferrule.Tensor((2,)), "(2,) could be values, or a shape"),
         (lambda: tensor(["a"]), "tensor: expected numbers, got str"),
         (lambda: tensor(np.array(["a"])), "tensor: dtype <U1 is not supported"),
         (lambda: ferrule.from_numpy([1]), "from_numpy: expected a NumPy array, got list"),

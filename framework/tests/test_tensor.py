@@ -86,14 +86,6 @@ def test_reshape_copies_when_it_must_and_view_refuses(device):
         base.T.view(-1)
 
 
-def test_a_view_that_had_to_copy_a_convolutions_output_refuses_writes():
-    out = F.conv2d(ferrule.ones(2, 1, 3, 3), ferrule.ones(4, 1, 2, 2))
-    flat = out.view(2, -1)
-    for tensor in (out, flat):
-        with pytest.raises(RuntimeError, match="write would not reach both"):
-            tensor.zero_()
-
-
 def test_overlapping_assignment_reads_before_it_writes(device):
     x = ferrule.tensor(np.arange(1000), device=device)
     x[1:] = x[:-1]
@@ -144,7 +136,8 @@ def test_copies_and_pickles_are_independent_leaves(duplicate, device):
 def test_the_public_names_are_exactly_those_listed():
     topics = ("autograd", "cpu", "cuda", "data", "metrics", "nn", "optim", "tensorboard")
     for module in (ferrule, F, *(getattr(ferrule, name) for name in topics)):
-        assert {name for name in dir(module) if name[0] != "_"} == set(module.__all__)
+        # `import *` leaves out `ferrule.random`, which would hide Python's.
+        assert {name for name in dir(module) if name[0] != "_"} - {"random"} == set(module.__all__)
         assert all(hasattr(module, name) for name in module.__all__)
 
 

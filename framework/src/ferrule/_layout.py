@@ -108,6 +108,13 @@ def is_dense(shape: Shape, strides: Shape, order: Sequence[int], unit: int) -> b
 
 
 @_remembered
+@_remembered
+def is_descending(strides: Shape) -> bool:
+    """Expanded dimensions aside."""
+    return all(outer >= inner for outer, inner in itertools.pairwise(filter(None, strides)))
+
+
+@_remembered
 def row_major_strides(view: Shape, shape: Shape, strides: Shape, unit: int) -> Shape | None:
     """The strides of a view, had the array that it is part of been row-major.
 

@@ -31,12 +31,8 @@ CASES = [
     case("quantile", quantiles, distinct(5, 2)),
     case("searchsorted", searched, SEQUENCES, integers(2, 6, below=6)),
     case("mode", lambda m, x: m.stack(x.mode(0)), integers(7, 4, below=3)),
-    case(
-        "histc",
-        lambda m, x: x.detach().histc(4, -1, 1) + x.detach().histc(4),
-        distinct(4, 6),
-        smooth=False,
-    ),
+    case("histc", lambda m, x: x.detach().histc(4, -1, 1), distinct(4, 6), smooth=False),
+    case("histc-of-any-range", lambda m, x: x.detach().histc(4), distinct(4, 6), smooth=False),
     case("unfold", lambda m, x: x.unfold(0, 3, 2).unfold(1, 2, 1), normal(6, 3)),
     *map(reduced, ("sum", "mean", "prod", "amax", "amin")),
 ]

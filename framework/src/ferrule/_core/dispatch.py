@@ -11,6 +11,7 @@ import numpy as np
 from ferrule import _backends
 from ferrule._backends.base import VIEW_KERNELS, WRITTEN_ARGUMENTS, Array, HostArray
 from ferrule._core.pending import Pending, flush_for, queues
+from ferrule._core.strides import are_unpermuted, follow_layout
 from ferrule._core.tensor import Storage, Tensor
 from ferrule._modes import modes
 
@@ -18,6 +19,8 @@ from ferrule._modes import modes
 Interceptor: TypeAlias = Callable[
     [str, tuple[Any, ...], Callable[[], "tuple[Tensor, ...]"]], "tuple[Tensor, ...]"
 ]
+_SAME_LAYOUT_AS_PYTORCH = VIEW_KERNELS | {"bmm"}
+_ELEMENTWISE = frozenset({"unary", "binary", "compare", "where", "activate", "dropout"})
 
 
 @contextmanager
@@ -40,10 +43,19 @@ def intercept(interceptor: Interceptor) -> Iterator[None]:
 def dispatch(kernel: str, *args: Any, device: str | None = None) -> tuple[Tensor, ...]:
     """Runs a method of `Backend` on the device of the tensors in `args`, or else on `device`."""
     if modes.tracer is not None:
-        return cast("tuple[Tensor, ...]", modes.tracer.dispatch(kernel, args, device))
-    if queues or modes.interceptor is not None:
-        return execute(kernel, args, device)
-    return _run(kernel, args, device)
+        outputs: tuple[Tensor, ...] = modes.tracer.dispatch(kernel, args, device)
+    elif queues or modes.interceptor is not None:
+        outputs = execute(kernel, args, device)
+    else:
+        outputs = _run(kernel, args, device)
+    if outputs and len(outputs[0]._array.shape) > 2 and kernel not in _SAME_LAYOUT_AS_PYTORCH:
+        if kernel in _ELEMENTWISE:
+            follow_layout(outputs[0], *args)
+        else:
+            is_row_major = are_unpermuted(args)
+            for output in outputs:
+                output._storage.is_row_major_in_pytorch = is_row_major
+    return outputs
 
 
 def execute(kernel: str, args: tuple[Any, ...], device: str | None) -> tuple[Tensor, ...]:

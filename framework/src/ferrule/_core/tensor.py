@@ -26,6 +26,7 @@ class Storage:
     fills = 0  # counts those that put one number everywhere
     read_only: str | None = None  # why writes are refused
     layout: tuple[Shape, Shape] | None = None  # its owner's shape and strides, once it has a view
+    is_row_major_in_pytorch: bool | None = None  # False: perhaps not. None: if it is here
     # For `_ops/aliasing.py` and `_ops/relayout.py`
     linked: weakref.WeakSet[Storage] | None = None  # itself, and copies that stand in for views
     twins: weakref.WeakSet[Storage] | None = None  # those that are all of one memory in PyTorch

@@ -7,6 +7,7 @@ from typing import Any
 
 from ferrule import _backends
 from ferrule._core.pending import flush_for, queues
+from ferrule._core.strides import are_unpermuted
 from ferrule._core.tensor import Tensor
 from ferrule._graph import trees
 from ferrule._graph.analysis import Analysis
@@ -27,7 +28,7 @@ def signature(tree: trees.Tree, tensors: list[Tensor]) -> Hashable:
         array = tensor._array
         parts += array.shape, array.strides, array.dtype, array.device, tensor.requires_grad
         parts.append(first.setdefault(id(tensor), position))
-    return tuple(parts)
+    return *parts, are_unpermuted(tensors)
 
 
 class Shortcut:
@@ -52,6 +53,7 @@ class Shortcut:
             self._graph, self._captured = recording.graph, list(recording.graph.captured.values())
             self._arrays = [tensor._array for tensor in self._captured]
             self._starts = list(map(address, self._arrays))
+            self._row_major = [x._storage.is_row_major_in_pytorch for x in returned]
             self.is_usable = True
         return recording.result
 
@@ -70,7 +72,10 @@ class Shortcut:
         # Made at the first replay, so that a shape that never returns costs little.
         self.program = self.program or cache.prepare(self._graph, version)
         arrays = cache.run(self.program, inputs, version, modes.replay_hook)
-        return trees.rebuild(self._tree, map(Tensor._wrap, arrays))
+        results = list(map(Tensor._wrap, arrays))
+        for result, known in zip(results, self._row_major, strict=True):
+            result._storage.is_row_major_in_pytorch = known
+        return trees.rebuild(self._tree, iter(results))
 
 
 def _only_computes(recording: Recording, returned: list[Tensor]) -> bool:

@@ -2,10 +2,11 @@
 
 Convolutions and the ops after them store images channels-last, where PyTorch's are row-major. So
 `flatten` may have to copy where PyTorch gives a view, and `permute(0, 2, 3, 1).contiguous()` need
-not where PyTorch does. But a user may have made that layout, and PyTorch would then have it too.
-Where the answers differ, the result is a linked copy: with no writes, it is as good as either.
+not where PyTorch does. A copy in place of a view of a whole image is a twin, which `relayout.py`
+merges with its source at the first write.
 
-`view` leaves no doubt, so its copy of a whole image is a twin, which `relayout.py` can merge.
+After a permuted operand, PyTorch may have either layout. Where the answers then differ, the result
+is a linked copy: with no writes, it is as good as either.
 """
 
 from __future__ import annotations
@@ -15,9 +16,10 @@ import weakref
 from typing import NamedTuple
 
 from ferrule._autograd.tape import ViewSteps, base_of, note_owner
+from ferrule._core.strides import are_unpermuted, follow_layout, strides_in_pytorch
 from ferrule._core.tensor import Tensor
-from ferrule._layout import is_dense
-from ferrule._ops.copies import copy, strides_in_pytorch
+from ferrule._layout import CHANNELS_LAST, is_dense, order_of
+from ferrule._ops.copies import copy
 
 
 class Origin(NamedTuple):
@@ -55,8 +57,20 @@ def stand_in(input: Tensor) -> Tensor:
     return out
 
 
-def as_owner(result: Tensor) -> Tensor:
-    """For an op's result that is a permuted view of new memory: PyTorch's may be row-major."""
+def laid_out_like(new: Tensor, input: Tensor) -> Tensor:
+    """For a result that takes the layout of `input` in PyTorch, which may be channels-last."""
+    orders = order_of(input._array.strides), order_of(new._array.strides)
+    if orders[0] == CHANNELS_LAST != orders[1] and not are_unpermuted([input]):
+        new._rebind(copy(new.detach(), new.dtype, CHANNELS_LAST))
+    return follow_layout(new, input)
+
+
+def as_owner(result: Tensor, like: Tensor | None = None) -> Tensor:
+    """For an op's result that is a permuted view of new memory: PyTorch's may be row-major.
+
+    It surely is if it takes its layout from `like`, and that is.
+    """
     note_owner(result)
+    result._storage.is_row_major_in_pytorch = None
     result._base, result._no_grad_base, result._steps = None, None, ()
-    return result
+    return result if like is None else laid_out_like(result, like)

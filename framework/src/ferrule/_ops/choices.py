@@ -75,7 +75,9 @@ def masked_fill(input: Tensor, mask: Tensor, value: Operand) -> Tensor:
     a, b = (
         spread("masked_fill", x, input.dtype, shape, input._array.device) for x in (value, input)
     )
-    return _choose("masked_fill", mask, a, b)
+    out = _choose("masked_fill", mask, a, b)
+    out._storage.layout, out._storage.is_row_major_in_pytorch = None, True
+    return out
 
 
 def _extreme(op: str, input: Operand, other: Operand) -> Tensor:

@@ -10,9 +10,10 @@ from ferrule._autograd.tape import record
 from ferrule._core import checks, devices
 from ferrule._core.devices import DeviceLike, device_type
 from ferrule._core.dispatch import dispatch
+from ferrule._core.strides import follow_layout, strides_in_pytorch
 from ferrule._core.tensor import Tensor
 from ferrule._dtypes import DType
-from ferrule._layout import CHANNELS_LAST, Order, Shape, is_dense, order_of, row_major_strides
+from ferrule._layout import CHANNELS_LAST, Order, is_dense, order_of
 
 __all__ = ["channels_last", "clone", "contiguous_format", "preserve_format"]
 
@@ -35,9 +36,9 @@ def copy(input: Tensor, dtype: DType, order: Order) -> Tensor:
 
 
 def cast(input: Tensor, dtype: DType) -> Tensor:
-    return (
-        input if input._array.dtype == dtype else copy(input, dtype, order_of(input._array.strides))
-    )
+    if input._array.dtype == dtype:
+        return input
+    return follow_layout(copy(input, dtype, order_of(input._array.strides)), input)
 
 
 def move(input: Tensor, target: str) -> Tensor:
@@ -61,13 +62,6 @@ def _order(input: Tensor, memory_format: MemoryFormat) -> Order:
     return CHANNELS_LAST
 
 
-def strides_in_pytorch(input: Tensor) -> Shape | None:
-    """The strides that `input` would have in row-major memory, if its own is in another order."""
-    array = input._array
-    layout = input._storage.layout or (array.shape, array.strides)
-    return row_major_strides(array.strides, *layout, array.dtype.itemsize)
-
-
 def keep_layout(input: Tensor) -> None:
     """For memory whose order is the user's choice, and so is PyTorch's too."""
     storage = input._storage
@@ -81,6 +75,10 @@ def clone(input: Tensor, *, memory_format: MemoryFormat = preserve_format) -> Te
     out = copy(input, input.dtype, _order(input, memory_format))
     if memory_format is channels_last:
         keep_layout(out)
+    elif memory_format is contiguous_format:
+        out._storage.is_row_major_in_pytorch = True
+    else:
+        follow_layout(out, input)
     return out
 
 
@@ -88,10 +86,13 @@ def laid_out(input: Tensor, memory_format: MemoryFormat) -> Tensor:
     array, order = input._array, _order(input, memory_format)
     fits = is_dense(array.shape, array.strides, order, array.dtype.itemsize)
     strides = strides_in_pytorch(input)
-    if fits == is_dense(array.shape, strides or array.strides, order, array.dtype.itemsize):
-        return input if fits else clone(input, memory_format=memory_format)
+    fits_there = is_dense(array.shape, strides or array.strides, order, array.dtype.itemsize)
+    if fits and fits_there:
+        return input
     out = clone(input, memory_format=memory_format)
-    input._storage.link(out._storage)  # Only one of the two layouts that PyTorch may have fits.
+    known = input._storage.is_row_major_in_pytorch
+    if fits_there or (fits and not known) or (known is False and memory_format is channels_last):
+        input._storage.link(out._storage)  # PyTorch makes no copy, or may not.
     return out
 
 

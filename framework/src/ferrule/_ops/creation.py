@@ -17,6 +17,7 @@ from ferrule._core.generators import Generator, random_tensor
 from ferrule._core.tensor import Tensor
 from ferrule._dtypes import FLOATS, DType, Scalar
 from ferrule._layout import Shape
+from ferrule._ops.aliasing import laid_out_like
 from ferrule._ops.copies import copy, keep_layout, to
 
 __all__ = [
@@ -208,7 +209,7 @@ def empty(*size: int | Sequence[int], **options: Any) -> Tensor:
 def full_like(input: Tensor, fill_value: Scalar, **options: Any) -> Tensor:
     """`full` with the shape of `input`, and by default its dtype and device."""
     options = checks.like("full_like", input, options)
-    return full(input.shape, fill_value, **options)
+    return laid_out_like(full(input.shape, fill_value, **options), input)
 
 
 def zeros_like(input: Tensor, **options: Any) -> Tensor:

@@ -6,6 +6,7 @@ from ferrule._autograd.tape import linear_op
 from ferrule._core import checks
 from ferrule._core.dispatch import dispatch
 from ferrule._core.generators import dropout_key
+from ferrule._core.strides import follow_layout
 from ferrule._core.tensor import Tensor
 from ferrule._layout import CHANNELS_LAST, order_of
 from ferrule._ops.activations import written_back
@@ -23,7 +24,8 @@ def _masked(x: Tensor, p: float, key: Tensor, channels_last: bool) -> Tensor:
     if not channels_last:
         return dispatch("dropout", x, p, key)[0]
     (out,) = dispatch("dropout", *dispatch("permute", x, CHANNELS_LAST), p, key)
-    return dispatch("permute", out, (0, 3, 1, 2))[0]
+    (out,) = dispatch("permute", out, (0, 3, 1, 2))
+    return follow_layout(out, x)
 
 
 def _dropped(x: Tensor, p: float) -> Tensor:

@@ -10,9 +10,11 @@ import numpy as np
 from ferrule._autograd.tape import Gradients, Needs, record
 from ferrule._core import checks
 from ferrule._core.dispatch import dispatch
+from ferrule._core.strides import are_unpermuted
 from ferrule._core.tensor import Tensor
 from ferrule._dtypes import Scalar
 from ferrule._layout import order_of
+from ferrule._ops.aliasing import as_owner
 from ferrule._ops.copies import clone, copy
 from ferrule._ops.creation import arange
 from ferrule._ops.gathering import positions, resized, selected
@@ -32,7 +34,7 @@ def flip(input: Tensor, *dimensions: int | Sequence[int], dims: Sequence[int] = 
         return clone(input)
     for dim in chosen:
         out = selected(out, dim, arange(out.shape[dim] - 1, -1, -1, device=out._array.device))
-    return record("flip", out, (input,), lambda grad, _: (flip(grad, chosen),))
+    return record("flip", as_owner(out, input), (input,), lambda grad, _: (flip(grad, chosen),))
 
 
 def roll(input: Tensor, shifts: int | Sequence[int], dims: int | Sequence[int] = ()) -> Tensor:
@@ -125,6 +127,7 @@ def constant_pad(input: Tensor, pad: Sequence[int], value: Scalar = 0) -> Tensor
         "pad", checks.fitting("pad", value, array.dtype), array.dtype, tuple(sizes), array.device
     )
     (out,) = dispatch("copy", filler, array.dtype, order_of(array.strides))
+    out._storage.is_row_major_in_pytorch = are_unpermuted([input])
     dispatch(
         "copy_", *dispatch("index", out, tuple(targets)), *dispatch("index", input, tuple(sources))
     )

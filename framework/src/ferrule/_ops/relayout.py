@@ -7,6 +7,7 @@ when a write must reach both a channels-last image and the twin that `view` made
 from __future__ import annotations
 
 import functools
+import math
 import mmap
 from typing import Any
 
@@ -16,9 +17,9 @@ from ferrule._autograd.tape import replay
 from ferrule._backends.base import HostArray
 from ferrule._core.dispatch import cannot_replay
 from ferrule._core.pending import Pending, flush_for
+from ferrule._core.strides import strides_in_pytorch
 from ferrule._core.tensor import Storage, Tensor
 from ferrule._layout import is_dense, order_of
-from ferrule._ops.copies import strides_in_pytorch
 
 
 def _address(array: HostArray) -> int:
@@ -67,12 +68,20 @@ def _settled(storage: Storage) -> list[Tensor]:
 
 
 def _owner(storage: Storage, tensors: list[Tensor]) -> HostArray:
-    """The array of which all the others are parts."""
+    """The array of which all the others are parts, with its dimensions in PyTorch's order."""
     owner: Any = storage.owner
     if owner is None:
         arrays: list[Any] = [x._array for x in tensors]
         owner = max(filter(_is_dense, arrays), key=lambda array: array.size, default=arrays[0])
     found: HostArray = owner.array if type(owner) is Pending else owner
+    if (
+        storage.layout is not None
+        and math.prod(storage.layout[0]) == found.size
+        and _is_dense(found)
+    ):
+        return np.ndarray(
+            storage.layout[0], found.dtype, found.ravel("K").view(np.uint8), 0, storage.layout[1]
+        )
     return found
 
 

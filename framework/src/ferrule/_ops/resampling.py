@@ -41,7 +41,7 @@ def _along(input: Tensor, dim: int, change: Callable[[Tensor], Tensor]) -> Tenso
     outer, size, inner = nested.shape[:at], nested.shape[at], nested.shape[at + 1 :]
     out = change(reshaped(nested, (math.prod(outer), size, math.prod(inner))))
     back = tuple(map(order.index, range(input.ndim)))
-    return as_owner(permuted(reshaped(out, (*outer, out.shape[1], *inner)), back))
+    return as_owner(permuted(reshaped(out, (*outer, out.shape[1], *inner)), back), input)
 
 
 def pick(input: Tensor, dim: int, positions: NDArray[Any]) -> Tensor:

@@ -168,7 +168,7 @@ def pixel_shuffle(input: Tensor, upscale_factor: int) -> Tensor:
     blocks = reshaped(input, (math.prod(batch), channels // (r * r), r, r, height, width))
     spread = copy(blocks.permute(0, 4, 2, 5, 3, 1), input.dtype, tuple(range(6)))
     pixels = spread.reshape(*batch, height * r, width * r, channels // (r * r))
-    return as_owner(pixels.movedim(-1, -3))
+    return as_owner(pixels.movedim(-1, -3), input)
 
 
 def pixel_unshuffle(input: Tensor, downscale_factor: int) -> Tensor:
@@ -183,4 +183,4 @@ def pixel_unshuffle(input: Tensor, downscale_factor: int) -> Tensor:
     blocks = reshaped(input, (math.prod(batch), channels, height // r, r, width // r, r))
     packed = copy(blocks.permute(0, 2, 4, 1, 3, 5), input.dtype, tuple(range(6)))
     pixels = packed.reshape(*batch, height // r, width // r, channels * r * r)
-    return as_owner(pixels.movedim(-1, -3))
+    return as_owner(pixels.movedim(-1, -3), input)

@@ -14,6 +14,7 @@ from ferrule._core.devices import DeviceLike
 from ferrule._core.generators import Generator, random_tensor
 from ferrule._core.tensor import Tensor
 from ferrule._dtypes import DType
+from ferrule._ops.aliasing import laid_out_like
 from ferrule._ops.creation import rand, randn
 from ferrule._ops.value_checks import require_within
 
@@ -69,19 +70,19 @@ def randperm(
 def rand_like(input: Tensor, **options: Any) -> Tensor:
     """`rand` with the shape of `input`, and by default its dtype and device."""
     options = checks.like("rand_like", input, options)
-    return rand(input.shape, **options)
+    return laid_out_like(rand(input.shape, **options), input)
 
 
 def randn_like(input: Tensor, **options: Any) -> Tensor:
     """`randn` with the shape of `input`, and by default its dtype and device."""
     options = checks.like("randn_like", input, options)
-    return randn(input.shape, **options)
+    return laid_out_like(randn(input.shape, **options), input)
 
 
 def randint_like(input: Tensor, low: int = 0, high: int | None = None, **options: Any) -> Tensor:
     """`randint` with the shape of `input`, and by default its dtype and device."""
     options = checks.like("randint_like", input, options)
-    return randint(low, high, input.shape, **options)
+    return laid_out_like(randint(low, high, input.shape, **options), input)
 
 
 def normal(

@@ -48,7 +48,7 @@ def _softmax(op: str, input: Tensor, dim: int | None, dtype: DType | None, log: 
         return contiguous(along_last(x, log))
     out = along_last(x.movedim(dim, -1), log).movedim(-1, dim)
     channels_last = x.ndim > 2 and x.stride(dim) == 1
-    return as_owner(out) if channels_last else contiguous(out)
+    return as_owner(out, x) if channels_last else contiguous(out)
 
 
 def softmax(input: Tensor, dim: int | None = None, dtype: DType | None = None) -> Tensor:

@@ -8,11 +8,12 @@ from collections.abc import Sequence
 from ferrule._autograd.tape import Gradients, Needs, linear_op, record_view
 from ferrule._core import checks
 from ferrule._core.dispatch import dispatch
+from ferrule._core.strides import strides_in_pytorch
 from ferrule._core.tensor import Tensor
-from ferrule._layout import Key, Shape, broadcast_shape, view_strides
+from ferrule._layout import Key, Shape, broadcast_shape, is_dense, view_strides
 from ferrule._ops import copies
 from ferrule._ops.aliasing import linked_copy, stand_in
-from ferrule._ops.copies import MemoryFormat, contiguous_format, strides_in_pytorch
+from ferrule._ops.copies import MemoryFormat, contiguous_format
 
 __all__ = [
     "broadcast_tensors",
@@ -66,15 +67,25 @@ def reshaped(input: Tensor, shape: Shape) -> Tensor:
 
 
 def _reshape(input: Tensor, shape: Shape) -> Tensor:
-    if (strides := strides_in_pytorch(input)) is not None:
-        is_view = view_strides(input.shape, strides, shape, input.dtype.itemsize) is not None
-        if is_view != can_view(input, shape):
-            return _view(linked_copy(input), shape)
-    return reshaped(input, shape)
+    is_view = can_view(input, shape)
+    is_view_there = (
+        is_view if strides_in_pytorch(input) is None else _row_major_can_view(input, shape)
+    )
+    if is_view and is_view_there:
+        return _view(input, shape)
+    if is_view != is_view_there and not input._storage.is_row_major_in_pytorch:
+        return _view(linked_copy(input), shape)
+    if is_view_there:
+        return _view(stand_in(input), shape)
+    return _view(copies.clone(input, memory_format=contiguous_format), shape)
 
 
 def contiguous(input: Tensor, memory_format: MemoryFormat = contiguous_format) -> Tensor:
     """The tensor itself if it is dense and row-major, or else a copy that is."""
+    if memory_format is contiguous_format and input._storage.is_row_major_in_pytorch:
+        strides, order = strides_in_pytorch(input), range(input.ndim)
+        if strides and is_dense(input.shape, strides, order, input.dtype.itemsize):
+            return input if input.is_contiguous() else stand_in(input)
     return copies.laid_out(input, memory_format)
 
 

@@ -27,7 +27,7 @@ def _batched(op: str, input: Tensor) -> Tensor:
 
 
 def _finished(out: Tensor, input: Tensor) -> Tensor:
-    return as_owner(out if input.ndim == 5 else out.squeeze(0))
+    return as_owner(out if input.ndim == 5 else out.squeeze(0), input)
 
 
 def _slices(x: Tensor) -> Tensor:

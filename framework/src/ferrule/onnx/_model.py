@@ -159,7 +159,7 @@ def _check_input(info: ValueInfo, value: object, pin: str | None) -> None:
     sizes = zip(shape[1:], value.shape[1:], strict=False)
     if len(shape) != len(value.shape) or any(isinstance(a, int) and a != b for a, b in sizes):
         raise RuntimeError(f"input {name!r} must have the shape {shape}, got {value.shape}")
-    if pin and shape[0] != len(value):
+    if pin and shape[:1] != value.shape[:1]:
         raise RuntimeError(
             f"input {name!r} must have the shape {shape}, got {value.shape}: the node {pin!r} "
             "fixes its first size; export the model again with that size free"
