@@ -64,7 +64,9 @@ class Net(nn.Module):
         self._connect(layers_in(definition, state, path), sources, training, list(shapes))
         with ferrule.no_grad():  # This pass sizes every blob.
             self.eval()(*(ferrule.zeros(shape) for shape in self.inputs.values()))
-        self._learned = _sharing.settle(self._layers(), trained._layers() if trained else [], path)
+        self._learned = _sharing.assign_blobs(
+            self._layers(), trained._layers() if trained else [], path
+        )
         self.train(training)
 
     def _connect(

@@ -19,7 +19,7 @@ log = logging.getLogger("ferrule.caffe")
 Learned: TypeAlias = list[tuple[Parameter, Message]]  # each with its lr_mult and decay_mult
 
 
-def settle(layers: list[Layer], trained: list[Layer], path: Path) -> Learned:
+def assign_blobs(layers: list[Layer], trained: list[Layer], path: Path) -> Learned:
     """Gives the layers their blobs. Returns those to learn."""
     namesakes = {name: iter(group) for name, group in _by_name(trained).items()}
     owners: dict[str, Parameter] = {}

@@ -37,7 +37,7 @@ class Bucket:
             yield member, piece.view([member.shape[dim] for dim in order]).permute(back)
 
 
-class Parcel:
+class FlatBuffer:
     """A vector for a bucket. It can be used again, which saves making its views at each step."""
 
     def __init__(self, bucket: Bucket) -> None:

@@ -22,15 +22,15 @@ from ferrule._ops.creation import zeros_like
 from ferrule.distributed import _claims
 from ferrule.distributed._accumulation import Residuals, Weight
 from ferrule.distributed._averaging import SELECTIONS, Averaging, Outcome
-from ferrule.distributed._buckets import Bucket, Parcel, into_buckets
+from ferrule.distributed._buckets import Bucket, FlatBuffer, into_buckets
 from ferrule.distributed._startup import world
 
 _numbers = itertools.count(1)
 
 
-class _Shipment(NamedTuple):
+class _Transfer(NamedTuple):
     bucket: Bucket
-    parcel: Parcel
+    buffer: FlatBuffer
     grads: list[Tensor | None]  # kept alive, so that no others get their ids
     stamp: list[object]
     job: Future[Outcome]
@@ -51,10 +51,10 @@ class Reducer:
         self._planned_for: list[object] = []
         self._buckets: list[Bucket] = []
         self._position: dict[Tensor, int] = {}
-        self._spare: dict[Bucket, Parcel] = {}
+        self._spare: dict[Bucket, FlatBuffer] = {}
         # During a backward pass: the gradients that each bucket awaits, and the buckets under way.
         self._awaited: list[set[Tensor]] = []
-        self._shipments: list[_Shipment] = []
+        self._transfers: list[_Transfer] = []
         self.take_charge()
 
     def take_charge(self) -> None:
@@ -102,7 +102,7 @@ class Reducer:
         after_backward(Reducer._finish_all)
         if id(self) == Reducer._leader and parameter in self._position:
             self._awaited[self._position[parameter]].discard(parameter)
-            while (at := len(self._shipments)) < len(self._buckets) - 1 and not self._awaited[at]:
+            while (at := len(self._transfers)) < len(self._buckets) - 1 and not self._awaited[at]:
                 self._send_next("backward()")
 
     @staticmethod
@@ -132,14 +132,14 @@ class Reducer:
             self._plan()
         Reducer._reached.discard(self)
         while True:
-            while len(self._shipments) < len(self._buckets):
+            while len(self._transfers) < len(self._buckets):
                 self._send_next(during)
-            shipments, self._shipments = self._shipments, []
-            if not (shipments and shipments[-1].job.result().outdated):
+            transfers, self._transfers = self._transfers, []
+            if not (transfers and transfers[-1].job.result().outdated):
                 break
             self._plan()
-        for shipment in shipments:
-            self._deliver(shipment)
+        for transfer in transfers:
+            self._deliver(transfer)
         self.weight.release()
         self._averaged = True
 
@@ -149,35 +149,35 @@ class Reducer:
         return [self.weight.total, *marks]
 
     def _is_outdated(self) -> bool:
-        changed = any(sent.stamp != self._stamp(sent.bucket) for sent in self._shipments)
+        changed = any(sent.stamp != self._stamp(sent.bucket) for sent in self._transfers)
         return changed or self._trained()[1] != self._planned_for
 
     @no_grad()
     def _send_next(self, during: str) -> None:
-        at = len(self._shipments)
+        at = len(self._transfers)
         bucket = self._buckets[at]
         grads = [parameter._grad for parameter in bucket.members]
-        parcel = self._spare.pop(bucket, None) or Parcel(bucket)
-        self.weight.cancel_empty_batch_(parcel.fill(grads))
+        buffer = self._spare.pop(bucket, None) or FlatBuffer(bucket)
+        self.weight.cancel_empty_batch_(buffer.fill(grads))
         carried = map(self.residuals.of, bucket.members)
         averaging = Averaging(
             doing=f"{during}, averaging ({self._mode}) bucket {at + 1} of optimiser "
             f"{self._number}: {bucket.name}",
             mode=self._mode,
             spars=self._spars,
-            vector=parcel.vector,
+            vector=buffer.vector,
             weight=self.weight.total,
             absent=[grad is None for grad in grads],
-            carried=Parcel(bucket).fill(carried) if self._mode in SELECTIONS else None,
+            carried=FlatBuffer(bucket).fill(carried) if self._mode in SELECTIONS else None,
             outdated=bucket is self._buckets[-1] and self._is_outdated(),
         )
         job = world().start(averaging, world())
-        self._shipments.append(_Shipment(bucket, parcel, grads, self._stamp(bucket), job))
+        self._transfers.append(_Transfer(bucket, buffer, grads, self._stamp(bucket), job))
 
     @no_grad()
-    def _deliver(self, shipment: _Shipment) -> None:
-        unused, unsent, _ = shipment.job.result()
-        for (parameter, mean), skip in zip(shipment.parcel.views.items(), unused, strict=True):
+    def _deliver(self, transfer: _Transfer) -> None:
+        unused, unsent, _ = transfer.job.result()
+        for (parameter, mean), skip in zip(transfer.buffer.views.items(), unused, strict=True):
             # A sparse mode may just have sent what an unused parameter had carried forward.
             if skip and (unsent is None or not mean.any()):
                 continue
@@ -185,5 +185,5 @@ class Reducer:
                 parameter._grad = zeros_like(parameter)
             parameter._grad.copy_(mean)
         if unsent is not None:
-            self.residuals.propose(shipment.bucket.unpack(unsent))
-        self._spare[shipment.bucket] = shipment.parcel
+            self.residuals.propose(transfer.bucket.unpack(unsent))
+        self._spare[transfer.bucket] = transfer.buffer

@@ -8,7 +8,7 @@ from ferrule._autograd.grad_mode import no_grad
 from ferrule._core.tensor import Tensor
 from ferrule._dtypes import FLOATS
 from ferrule._ops.choices import where
-from ferrule.distributed._buckets import Bucket, Parcel, into_buckets
+from ferrule.distributed._buckets import Bucket, FlatBuffer, into_buckets
 from ferrule.distributed._collectives import all_reduce, broadcast
 from ferrule.distributed._startup import world
 
@@ -24,9 +24,9 @@ def average(bucket: Bucket) -> None:
         world().meet(f"averaging the model's {bucket.name}")
         world().sum_(vector)
 
-    parcel = Parcel(bucket)
-    world().run(sum_, parcel.fill(bucket.members).div_(world().size))
-    for member, mean in parcel.views.items():
+    buffer = FlatBuffer(bucket)
+    world().run(sum_, buffer.fill(bucket.members).div_(world().size))
+    for member, mean in buffer.views.items():
         member.detach().copy_(mean)
 
 
@@ -38,12 +38,12 @@ def even_out(tensors: list[Tensor], bucket_size: int) -> None:
     """
     copy_from_rank_0(tensor for tensor in tensors if tensor.dtype.char not in FLOATS)
     for bucket in into_buckets((x for x in tensors if x.dtype.char in FLOATS), bucket_size):
-        parcel = Parcel(bucket)
-        own = parcel.fill(bucket.members).clone()
-        broadcast(first := parcel.vector)
+        buffer = FlatBuffer(bucket)
+        own = buffer.fill(bucket.members).clone()
+        broadcast(first := buffer.vector)
         all_reduce(gap := where(own == first, 0, own - first) / world().size)
         first.add_(gap)
-        for member, mean in parcel.views.items():
+        for member, mean in buffer.views.items():
             _update(member, mean)
 
 
