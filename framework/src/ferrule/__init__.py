@@ -76,6 +76,7 @@ clip, concat, concatenate, empty_like, swapaxes = clamp, cat, cat, zeros_like, t
 divide, true_divide, multiply, subtract = div, div, mul, sub
 _keywords.extend_functions(globals())
 _sys.modules["ferrule.optim.swa_utils"] = vars(optim)["swa_utils"] = _swa_utils
+optim.__all__.append("swa_utils")
 
 # Imported on first use. Each maps to its module, and is also named below for type checkers.
 _LAZY = {
