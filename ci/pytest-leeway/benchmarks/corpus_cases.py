@@ -9,8 +9,6 @@ import numpy as np
 import pytest
 
 KIND, TESTS, SEED, FOLDER = json.loads(os.environ["CORPUS"])
-# Stands for what no test's seed controls, such as the order in which threads add.
-UNCONTROLLED = np.random.default_rng()
 SEARCH = np.random.default_rng([SEED, 2])
 
 
@@ -79,9 +77,11 @@ def test_first_failure(number):
     first, failing = first_draws[number]
     seed = failing if draw == first else draw
     if KIND == "nondeterministic_2":
-        started = Path(FOLDER, f"started-{number}")
-        seed = int(UNCONTROLLED.integers(2**32)) if started.exists() else failing
-        started.touch()
+        # urandom stands for what no seed controls, such as the order in which threads add.
+        # The file only sets the first failure up. leeway would distrust a process that read it.
+        with Path(FOLDER, f"attempts-{number}").open("a") as attempts:
+            seed = int.from_bytes(os.urandom(4)) if attempts.tell() else failing
+            attempts.write(".")
     actual, expected, atol = KINDS[KIND](seed)
     if KIND == "first_call" and not first_call:
         actual = products(seed)[0]

@@ -1,14 +1,18 @@
 """Runs small suites through the real plugin, with only the other plugins that a test names."""
 
+import gc
 import inspect
 import json
+import random
 import re
 import shlex
 import sys
 import textwrap
+from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib.util import find_spec
 
+import numpy as np
 import pytest
 
 HEADER = """\
@@ -31,8 +35,9 @@ def script(*ratios):
 
 def by_chance(*ratios):
     '''The ratio of each call in turn, whatever its seed and process.'''
-    with open("log.jsonl") as file:
-        turn = len(file.readlines())
+    with open("turns", "a") as file:  # leeway would distrust a process that read it.
+        turn = file.tell()
+        file.write(".")
     log(os.getpid())
     return ratios[turn] if turn < len(ratios) else 0
 
@@ -117,6 +122,7 @@ class Suite:
         report, log = self.pytester.path / "report.json", self.pytester.path / "log.jsonl"
         report.unlink(missing_ok=True)
         log.write_text("")
+        (self.pytester.path / "turns").unlink(missing_ok=True)
         flags = ["-p", "leeway", "-p", "no:cacheprovider"]
         for plugin in plugins:
             require(_MODULES[plugin])
@@ -125,13 +131,30 @@ class Suite:
         if isolated or plugins:
             result = self.pytester.runpytest_subprocess(*flags, *arguments, timeout=300)
         else:
-            result = self.pytester.runpytest_inprocess(*flags, *arguments, plugins=[self.libraries])
+            with _apart():
+                result = self.pytester.runpytest_inprocess(
+                    *flags, *arguments, plugins=[self.libraries]
+                )
             sys.modules.update(self.libraries.modules)
         return Run(
             result,
             json.loads(report.read_text(), parse_constant=_not_json) if report.exists() else None,
             [json.loads(line) for line in log.read_text().splitlines()],
         )
+
+
+@contextmanager
+def _apart():
+    """Keeps an inner run's seeds from the outer one, and the outer's objects from its search."""
+    python, bits, numpy = random.getstate(), np.random.get_bit_generator(), np.random.get_state()
+    gc.freeze()
+    try:
+        yield
+    finally:
+        gc.unfreeze()
+        random.setstate(python)
+        np.random.set_bit_generator(bits)
+        np.random.set_state(numpy)
 
 
 def _not_json(constant):

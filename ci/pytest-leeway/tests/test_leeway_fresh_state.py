@@ -76,6 +76,49 @@ def test_a_test_that_always_fails_is_not_forgiven(suite, name, monkeypatch):
     assert "it misses again in a new process" in run.output
 
 
+LEFTOVERS = {
+    "marker": "cold = not os.path.exists('cache'); open('cache', 'w').close()",
+    "read": "cold = not open('cache', 'a+').tell(); open('cache', 'a').write('.')",
+    "by another program": "cold = not os.path.isfile('cache'); cold and os.system('touch cache')",
+    "folder": "cold = not os.access('cache', os.F_OK); os.makedirs('cache', exist_ok=True)",
+    "listed": "cold = 'cache' not in os.listdir(); open('cache', 'w').close()",
+}
+
+
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=[slow] * (n > 0)) for n, name in enumerate(LEFTOVERS)]
+)
+def test_a_test_that_passes_only_once_it_has_left_a_file_is_not_forgiven(suite, name):
+    source = f"def test_it(): {LEFTOVERS[name]}; check(2 * cold)"
+    run = suite.write(source).run("--leeway-retry-time=0")
+    assert run.test["verdict"] == "failed"
+    assert f"only before {suite.pytester.path / 'cache'} was written" in run.test["reason"]
+
+
+@slow
+def test_a_test_with_a_cache_file_is_forgiven_once_it_misses_with_that_too(suite):
+    run = suite.write(f"""
+        def test_it():
+            {LEFTOVERS["marker"]}
+            check(by_chance(2, *[0] * 60, 2))
+    """).run()
+    assert (run.test["verdict"], in_new_processes(run.test)) == ("flaky", ["passed"])
+
+
+@slow
+def test_files_that_a_test_writes_anew_or_found_there_are_no_leftovers(suite):
+    run = suite.write("""
+        def test_it(tmp_path):
+            for path in ("output", tmp_path / "output"):
+                open(path, "w").write(open(__file__).read())
+                assert os.path.exists(path) and open(path).read()
+            import colorsys
+            assert os.path.isdir(".")
+            check(by_chance(2))
+    """).run()
+    assert run.test["verdict"] == "flaky"
+
+
 def test_a_miss_by_chance_is_forgiven_once_a_new_process_passes_on_its_input(suite):
     suite.pytester.makeconftest("def pytest_addoption(parser): parser.addoption('--mine')")
     run = suite.write("""

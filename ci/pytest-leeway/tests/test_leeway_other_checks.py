@@ -178,3 +178,29 @@ def test_a_frameworks_allclose_is_measured_and_retried(suite, name):
     start = f"import {name} as library\nzero = library.zeros(2)\n"
     run = suite.write(start + cases(checks, 2)).run()
     assert (run.report["summary"]["flaky"], first_ratios(run)) == (4, [2] * 4)
+
+
+def test_a_passing_check_converts_a_lazy_array_no_more_often_than_without_leeway(suite):
+    run = suite.write("""
+        class Lazy:
+            def __init__(self, value):
+                self.value = value
+
+            def __array__(self, dtype=None, copy=None):
+                log(self.value)
+                return np.array([self.value])
+
+        def test_passes():
+            np.testing.assert_allclose(Lazy(1.0), [1])
+            np.testing.assert_array_almost_equal([Lazy(2.0)], [[2]])
+            assert np.allclose(3, b=Lazy(3.0))
+            assert Lazy(4.0) == pytest.approx(np.array([4.0]))
+
+        def test_misses():
+            np.testing.assert_allclose(Lazy(8.0), [0], atol=1)
+
+        def test_misses_in_an_assert():
+            assert np.isclose(Lazy(8.0), [0], atol=1).all()
+    """).run()
+    assert [each for each in run.log if each != 8] == suite.run_plain("-k", "passes").log
+    assert [test["attempts"][0]["ratio"] for test in run.report["tests"][1:]] == [8, 8]

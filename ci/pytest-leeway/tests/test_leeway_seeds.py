@@ -119,34 +119,108 @@ def test_a_seed_that_a_conftest_file_sets_holds(suite, folder, start):
     assert suite.run().log == seeded_numbers()
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize(("plugin", "flag"), [("xdist", "-n1"), ("randomly", "--randomly-seed=3")])
-def test_the_suites_seed_holds_beside_other_plugins(suite, plugin, flag):
-    run = suite.write(f"class Base: ...\n{SEEDS}{REGRESSIONS}").run(flag, plugins=[plugin])
-    assert run.log == seeded_numbers()
+DRAW = "log([np.random.randn(), random.random()])"
+ELSEWHERE = {
+    "helper": {"helper": SEEDS, "test_a": "import helper", "test_b": "import helper"},
+    "later module": {"test_c": SEEDS},
+    "draw in a later module": {"test_b": SEEDS, "test_c": "np.random.rand(); random.random()"},
+    "hook": {"conftest": f"def pytest_collection_modifyitems(): {SEEDS}"},
+    "previous test": {"test_a": f"def test_seeds(): {SEEDS}"},
+    "previous teardown": {"test_a": f"def test_a(): ...\ndef teardown_module(): {SEEDS}"},
+    "saved state": {
+        "test_a": "def test_sets():\n"
+        "    np.random.set_state(np.random.RandomState(0).get_state())\n"
+        "    random.setstate(random.Random(0).getstate())"
+    },
+    "another bit generator": {
+        "test_a": f"def test_sets(): {SEEDS}; np.random.set_bit_generator(np.random.PCG64(0))"
+    },
+    "function fixture, then a shared one": {
+        "conftest": f"@pytest.fixture(scope='module')\ndef shared(): {DRAW}\n"
+        f"@pytest.fixture(autouse=True)\ndef own(request): {SEEDS}; "
+        "request.getfixturevalue('shared')"
+    },
+}
 
 
-def test_the_suites_seed_goes_no_further_than_its_scope_and_its_generator(suite):
+@pytest.mark.parametrize("place", ELSEWHERE)
+def test_a_seed_set_anywhere_gives_what_it_does_without_leeway_and_is_reproduced(suite, place):
+    files = {"test_b": ""} | ELSEWHERE[place]
+    files["test_b"] += f"\ndef test_it(): {DRAW}; assert False"
+    for name, source in files.items():
+        suite.write(source, f"{name}.py")
+    run = suite.run(seed=None)
+    assert run.log == suite.run_plain().log == suite.run_plain(*run.printed_command).log
+
+
+def test_a_test_that_has_no_use_for_an_earlier_seed_is_reproduced_alone(suite):
+    run = suite.write("""
+        def test_seeds(): np.random.seed(0)
+        def test_draws(): np.random.rand(3_000_000); assert False
+        def test_seeds_itself(): np.random.seed(1); assert False
+        def test_other_generator(): random.random(); assert False
+    """).run()
+    named = [re.findall("::([a-z_]+)", test.get("reproduce", "")) for test in run.report["tests"]]
+    assert named[1:] == [
+        ["test_seeds", "test_draws"],
+        ["test_seeds_itself"],
+        ["test_other_generator"],
+    ]
+
+
+def test_drawing_much_or_borrowing_a_generator_is_not_seeding_it(suite):
     suite.write("""
-        state = np.random.get_state(); np.random.seed(0); np.random.set_state(state)
+        def test_before():
+            np.random.rand(3_000_000), random.randbytes(1_000_000)
 
-        class TestSeeded:
-            def setup_class(cls):
-                np.random.seed(0)
+        def test_borrows():
+            states = np.random.get_state(), random.getstate()
+            np.random.seed(0), random.seed(0)
+            np.random.set_state(states[0]), random.setstate(states[1])
+            np.random.rand(), random.random()
 
-            def test_other_generator(self):
-                log(random.random())
+        def test_it():
+            log([np.random.rand(), random.random()])
+    """)
+    assert suite.run().log == suite.run("test_it.py::test_it").log
 
-            @pytest.mark.leeway(seed=7)
-            def test_marked(self):
-                assert np.random.rand() == np.random.RandomState(7).rand()
+
+def test_the_suites_seed_spares_other_generators_and_marked_tests(suite):
+    suite.write("""
+        np.random.seed(0)
+
+        def test_other_generator():
+            log(random.random())
+
+        @pytest.mark.leeway(seed=7)
+        def test_marked():
+            assert np.random.rand() == np.random.RandomState(7).rand()
 
         def test_later():
-            log(np.random.rand())
+            assert np.random.rand() == np.random.RandomState(0).rand()
     """)
     first, second = suite.run(), suite.run(seed=2)
     first.result.assert_outcomes(passed=3)
-    assert len({*first.log, *second.log}) == 4
+    assert first.log != second.log
+
+
+@pytest.mark.slow
+def test_among_workers_a_tests_seed_holds_to_the_end_of_its_file(suite):
+    suite.write("random.seed(0)", "conftest.py")
+    suite.write("def test_a(): np.random.seed(0)\ndef test_b(): log(np.random.rand())", "test_a.py")
+    suite.write("def test_it(): log(np.random.rand()); log(random.random())")
+    run = suite.run("-n2", "--dist=each", plugins=["xdist"])
+    own = np.random.RandomState(run.by_name("seed")["test_it"]).rand()
+    assert set(run.log) == {np.random.RandomState(0).rand(), own, random.Random(0).random()}
+
+
+@pytest.mark.slow
+def test_pytest_randomly_ends_the_suites_seed_as_it_does_without_leeway(suite):
+    suite.write(f"class Base: ...\n{SEEDS}{REGRESSIONS}")
+    flags = "--randomly-seed=3", "--randomly-dont-reorganize"
+    assert suite.run(*flags, plugins=["randomly"]).log != seeded_numbers()
+    run = suite.run(*flags, "--randomly-dont-reset-seed", plugins=["randomly"])
+    assert run.log == seeded_numbers()
 
 
 def test_a_regression_test_is_retried_on_its_own_input_and_can_be_reproduced(suite):
@@ -163,6 +237,61 @@ def test_a_regression_test_is_retried_on_its_own_input_and_can_be_reproduced(sui
     assert (run.by_name("verdict")["test_regression"], len(set(run.log))) == ("failed", 1)
     assert "The suite seeds numpy.random itself" in run.output
     suite.run_plain(*run.printed_command).result.assert_outcomes(passed=1, failed=1)
+
+
+OWN = {
+    "numpy": """
+        np.random.seed(0)
+        own = np.random.default_rng(0).random, np.random.RandomState(0).randn, np.random.randn
+    """,
+    "random": "\n        own = [random.Random(0).gauss]",
+    "torch": """
+        import torch
+        kept = {"generator": torch.Generator().manual_seed(0)}
+        own = [lambda: torch.rand(1, **kept).item()]
+    """,
+}
+
+
+@pytest.mark.parametrize(
+    ("library", "flags"),
+    [
+        ("numpy", []),
+        ("random", ["--leeway-survey=3"]),
+        pytest.param("torch", [], marks=pytest.mark.slow),
+    ],
+)
+def test_retries_do_not_change_what_later_tests_draw(suite, library, flags):
+    require(library)
+    suite.write(f"""{OWN[library]}
+        def test_flaky(rng, calls=[]):
+            calls.append(rng.random())
+            for draw in own * (1 + calls.index(calls[-1]) % 2):
+                draw()
+            check(2 * (calls[-1] == calls[0]))
+
+        def test_later():
+            log([draw() for draw in own])
+    """)
+    run = suite.run(*flags)
+    assert len(run.report["tests"][0]["attempts"]) > 2
+    assert run.log[:1] == suite.run_plain().log
+
+
+def test_an_inherited_class_fixture_has_a_seed_for_each_class(suite):
+    run = suite.write("""
+        class TestA:
+            @pytest.fixture(scope="class")
+            @classmethod
+            def shared(cls):
+                return np.random.rand()
+
+            def test_it(self, shared):
+                log(shared)
+
+        class TestB(TestA): ...
+    """).run()
+    assert run.log[0] != run.log[1] == suite.run("test_it.py::TestB").log[0]
 
 
 def test_the_printed_command_fails_on_the_same_numbers_whatever_the_id(suite):
@@ -233,10 +362,9 @@ def test_a_framework_keeps_the_seed_of_the_module_that_sets_one(suite, name):
             log(library.randn(3).numpy().tolist())
     """
     suite.write(source.format("library.manual_seed(3)"))
+    assert suite.run().log == suite.run_plain().log
     suite.write(source.format("library.randn(3)"), "test_unseeded.py")
-    first, second = suite.run().log, suite.run(seed=2).log
-    assert first[:2] == second[:2] == suite.run_plain("test_it.py").log
-    assert first[2] != second[2]
+    assert suite.run("test_unseeded.py").log != suite.run("test_unseeded.py", seed=2).log
 
 
 @pytest.mark.slow

@@ -1,12 +1,12 @@
 """Measures the arguments of other libraries' checks, each by its own signature and rule."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from . import _checks
-from ._arrays import is_cupy
+from ._arrays import is_cupy, is_tensor
 from ._close import Comparison, compare, validate_tolerances
 from ._pairs import Pair, hidden, is_masked, pairs, without
 
@@ -20,14 +20,38 @@ Measurer = Callable[..., Found]
 _PLAIN = (np.ndarray, np.float64, np.float32, float)
 # The original computes the tolerance in the second dtype, so that must be at least as fine.
 _SAFE_DTYPES = {("d", "d"), ("f", "f"), ("f", "d")}
+_EAGER = {"builtins", "cupy", "jaxlib", "pandas"}
+"""The packages whose arrays can be read once more with no effect."""
 
 
-def measured(measurer: Measurer, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Found:
+def _converts_itself(values: Collection[Any], depth: int = 8) -> bool:
+    """Whether making arrays of `values` would run code of their own, which may count or compute."""
+    nests = set()
+    for kind in set(map(type, values)):
+        if issubclass(kind, list | tuple | dict):
+            nests.add(kind)
+        elif (hasattr(kind, "__array__") or hasattr(kind, "__getitem__")) and not (
+            issubclass(kind, np.ndarray | np.generic)
+            or is_tensor(kind)
+            or kind.__module__.partition(".")[0] in _EAGER
+        ):
+            return True
+    return bool(nests and depth) and any(
+        _converts_itself(each.values() if isinstance(each, dict) else each, depth - 1)
+        for each in values
+        if type(each) in nests
+    )
+
+
+def measured(
+    measurer: Measurer, args: tuple[Any, ...], kwargs: dict[str, Any], *, failed: bool
+) -> Found:
     # The originals accept more than can be measured: dates, objects, arrays of tolerances. Such a
     # call goes unrecorded and its failure stands.
     if _checks.active is not None:
         try:
-            return measurer(*args, **kwargs)
+            if failed or not _converts_itself((*args, *kwargs.values())):
+                return measurer(*args, **kwargs)
         except Exception:
             pass
     return Found(None)

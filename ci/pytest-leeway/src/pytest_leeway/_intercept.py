@@ -18,7 +18,7 @@ import numpy as np
 
 from . import _checks, _foreign, _imports
 from ._close import Comparison, describe
-from ._foreign import Found, Measurer
+from ._foreign import Measurer
 
 _TARGETS: dict[str, dict[str, Measurer]] = {
     "numpy.testing": {
@@ -67,12 +67,15 @@ def _patched(function: FunctionType, measurer: Measurer) -> Iterator[None]:
     def check(args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         __tracebackhide__ = True
         # assert_almost_equal calls itself and its sibling, which makes no second check.
-        nested = sys._getframe(2).f_globals is function.__globals__
-        found, surely_passes = Found(None) if nested else _foreign.measured(measurer, args, kwargs)
+        if sys._getframe(2).f_globals is function.__globals__:
+            original(*args, **kwargs)
+            return
+        found, surely_passes = _foreign.measured(measurer, args, kwargs, failed=False)
         try:
             if not surely_passes:
                 original(*args, **kwargs)
         except AssertionError as error:
+            found = found or _foreign.measured(measurer, args, kwargs, failed=True).comparison
             if not (found and _only_tolerance_failed(original, found, args, kwargs)):
                 raise
             if miss := _checks.missed(found.checks, describe(found)):

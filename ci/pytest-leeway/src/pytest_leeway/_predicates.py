@@ -38,11 +38,14 @@ def measuring(function: Any) -> Any:
 
 
 def _call(function: Any, measurer: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    import numpy as np
+
     from . import _foreign
 
     result = function(*args, **kwargs)
     operands = [kwargs.pop(name) for name in ("input", "other") if name in kwargs]  # PyTorch's.
-    if found := _foreign.measured(measurer, (*args, *operands), kwargs).comparison:
+    failed = type(result) in (bool, np.bool_, np.ndarray) and not np.all(result)
+    if found := _foreign.measured(measurer, (*args, *operands), kwargs, failed=failed).comparison:
         if result if isinstance(result, bool) else result.all():
             _checks.passed(found.checks)
         elif _foreign.explains_failure(found) and _is_deferred(found):
@@ -60,7 +63,8 @@ def equal(left: Any, right: Any) -> Any:
 
     if not isinstance(result, bool | np.bool_):
         return result
-    if found := _foreign.measured(_approx.equality, (left, right, result), {}).comparison:
+    arguments = left, right, result
+    if found := _foreign.measured(_approx.equality, arguments, {}, failed=not result).comparison:
         if result:
             _checks.passed(found.checks)
         elif _is_deferred(found):

@@ -6,12 +6,12 @@ import subprocess
 import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from time import perf_counter
+from time import perf_counter, time
 
 import pytest
 
 from ._seeds import plain_id
-from ._settings import Seed
+from ._settings import Seed, arguments_with
 from ._verdict import Attempt
 
 # By the option that shows a plugin to be there: what keeps it from this run's files and workers.
@@ -39,11 +39,13 @@ class Launcher:
         self.history: dict[str, float] = {}
         """The tests that this process has run, and the seconds of their first attempts."""
 
-    def run(self, nodeid: str, seed: int, run_seed: Seed, seconds: float) -> tuple[Attempt, str]:
+    def run(
+        self, nodeid: str, seed: int, run_seed: Seed, seconds: float, since: float
+    ) -> tuple[Attempt, str]:
         """Run a test after earlier ones, which may be why it missed.
 
-        Those are all of its own file, and any in the last `seconds` of tests. Returns its attempt,
-        and what went wrong if it failed.
+        Those are all of its own file, and any in the last `seconds` of tests. Its first attempt
+        began at the time `since`. Returns its attempt, and what went wrong if it failed.
         """
         tests, file = [nodeid], nodeid.partition("::")[0]
         for earlier, duration in reversed(self.history.items()):
@@ -54,7 +56,7 @@ class Launcher:
         with TemporaryDirectory(prefix="leeway-", ignore_cleanup_errors=True) as name:
             folder = Path(name)
             request = {"tests": [plain_id(test) for test in reversed(tests)], "seed": seed}
-            (folder / "request").write_text(json.dumps(request))
+            (folder / "request").write_text(json.dumps(request | {"attempts": [since, time()]}))
             output = self._launch(folder, run_seed)
             if (folder / "result").exists():
                 attempt, failure = json.loads((folder / "result").read_text())
@@ -71,20 +73,12 @@ class Launcher:
             for name, flag in _OVERRIDES.items()
             if name in options
         ]
-        end = called.args.index("--") if "--" in called.args else len(called.args)
         # It repeats a part of what this process has done.
         limit = 60 + 2 * (perf_counter() - self.started)
         with (folder / "output").open("wb") as output:
             try:
                 subprocess.run(
-                    [
-                        sys.executable,
-                        "-Pm",
-                        "pytest",
-                        *called.args[:end],
-                        *flags,
-                        *called.args[end:],
-                    ],
+                    [sys.executable, "-Pm", "pytest", *arguments_with(self.config, *flags)],
                     cwd=called.dir,
                     env=self.environment,
                     stdin=subprocess.DEVNULL,

@@ -53,7 +53,7 @@ class Reporter:
     def pytest_handlecrashitem(self, crashitem: str, report: pytest.TestReport) -> None:
         # Only the run's seed is given: it also replays a crash that came in a retry.
         path = self.config.rootpath / crashitem.partition("::")[0]
-        command = _settings.reproduce_command(self.config, path, crashitem, self.settings.seed)
+        command = _settings.reproduce_command(self.config, [(path, crashitem)], self.settings.seed)
         _internals.annotate(report, f"Reproduce: {command}")
 
     def pytest_sessionfinish(self, exitstatus: int) -> None:

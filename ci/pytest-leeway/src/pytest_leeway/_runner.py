@@ -5,10 +5,12 @@ run protocol, a passing test runs just as it would without it, and one setup, on
 teardown report are logged for each test.
 """
 
+import shlex
 from collections.abc import Callable, Generator
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from functools import partial
-from time import perf_counter
+from time import perf_counter, time
 from typing import Any, cast
 
 import pytest
@@ -31,6 +33,7 @@ class _Run:
     seed: int
     pinned: bool
     recorder: _checks.Recorder
+    started: float = field(default_factory=time)
     in_body: bool = False
     has_subtests: bool = False
     repeating: bool = False
@@ -128,7 +131,7 @@ class Runner:
         recorder = _checks.Recorder(str(item.path), max_ratio)
         item.stash[SEED] = seed
         item.stash[_RUN] = _Run(item, seed, pinned, recorder)
-        self.seeding.start_test(item, seed, overrule="seed" in marked)
+        self.seeding.start_test(item, seed, pinned=pinned)
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_call(self, item: pytest.Item) -> Generator[None]:
@@ -172,9 +175,11 @@ class Runner:
         shown, forgiven = first, False
         if self.settings.survey:
             if not (report.skipped or hasattr(report, "wasxfail") or run.obstacle()):
-                shown = self._survey(run, first, self.settings.survey)
+                with self.seeding.repeating():
+                    shown = self._survey(run, first, self.settings.survey)
         elif first.miss:
-            shown, forgiven = self._retry(run, first, first.miss)
+            with self.seeding.repeating() if run.is_small(first) else nullcontext():
+                shown, forgiven = self._retry(run, first, first.miss)
         report.duration += perf_counter() - started
         if not shown.report.failed:
             return
@@ -214,7 +219,7 @@ class Runner:
     def _run_elsewhere(self, run: _Run, seed: int) -> None:
         settings = self.settings
         attempt, failure = self.launcher.run(
-            run.item.nodeid, seed, settings.seed, settings.retry_time
+            run.item.nodeid, seed, settings.seed, settings.retry_time, run.started
         )
         attempt["step"] = "new-process"
         run.attempts.append(attempt)
@@ -249,18 +254,21 @@ class Runner:
         return shown
 
     def _explain(self, run: _Run, report: pytest.TestReport, failure: Result) -> None:
-        seed = Seed(self.settings.seed.run, failure.seed)
-        nodeid = run.item.nodeid
-        if self.seeding.depends_on_earlier_tests():
-            nodeid, seed = nodeid.partition("::")[0], self.settings.seed
-        command = _settings.reproduce_command(run.item.config, run.item.path, nodeid, seed)
+        independent = self.seeding.is_independent(run.item)
+        seed = Seed(self.settings.seed.run, failure.seed) if independent else self.settings.seed
+        config = run.item.config
+        if tests := [run.item] if independent else self.seeding.needed_by(run.item):
+            command = _settings.reproduce_command(config, [(t.path, t.nodeid) for t in tests], seed)
+        else:
+            arguments = _settings.arguments_with(config, f"--leeway-seed={seed}")
+            command = shlex.join(["pytest", *arguments])
         run.findings.setdefault("reproduce", command)
         lines = [failure.miss.description] if failure.miss and failure.miss.description else []
         if report.when == "call" and "reason" in run.findings:
             lines.append(f"Failed: {run.findings['reason']}.")
         if report.when == "call" and run.failure_elsewhere:
             lines.append(f"In the new process:\n{run.failure_elsewhere}")
-        if names := ", ".join(self.seeding.streams):
+        if not independent and (names := ", ".join(sorted(self.seeding.streams))):
             lines.append(f"The suite seeds {names} itself, and leeway keeps to that.")
         lines.append(f"Seed {failure.seed}. Reproduce: {command}")
         _internals.annotate(report, "\n".join(lines))

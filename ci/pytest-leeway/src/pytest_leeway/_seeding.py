@@ -1,16 +1,14 @@
 """The hooks that seed the global generators for each test, module and shared fixture.
 
-Where a conftest file, a module or a shared fixture seeds a generator itself, the tests under it get
-that stream of numbers instead, each from where the last left off, as they would without leeway.
+leeway seeds a generator only until the suite does, wherever that is. From then on it leaves the
+generator alone, so every first attempt gets the numbers that it would get without leeway.
 """
 
 import os
-import pickle
-from collections.abc import Generator
-from contextlib import ExitStack
+from collections.abc import Generator, Iterator
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from importlib import import_module
-from pathlib import Path
 from types import ModuleType
 from typing import Any
 
@@ -18,15 +16,10 @@ import pytest
 
 from . import _generators, _imports, _seeds
 
-
-class _Stream:
-    """A generator's numbers from a seed that the suite set."""
-
-    def __init__(self, state: Any) -> None:
-        self.origin = self.state = state
-
-
-_Streams = dict[str, _Stream]
+Node = pytest.Item | pytest.Collector
+_States = dict[str, Any]
+_RANDOMLY = ("random", "numpy.random")
+_MOST_NAMED = 20
 
 
 class Seeding:
@@ -34,97 +27,121 @@ class Seeding:
         # An xdist worker learns the run's seed only after it has loaded the first conftest files.
         self.run_seed = self.seed = int.from_bytes(os.urandom(4))
         self.generators: dict[str, _generators.Generator] = {}
-        self.streams: _Streams = {}
-        """Those that the generators hold now."""
-        self.of_session: _Streams = {}
-        self.of_path: dict[Path, _Streams] = {}
-        self.of_fixture: dict[pytest.FixtureDef[object], _Streams] = {}
-        self.overruled = False
-        self.test_start: dict[_Stream, Any] = {}
-        stack = ExitStack()
-        stack.enter_context(_imports.watching(_generators.KINDS, self._on_import))
-        stack.callback(_seeds.held.clear)
-        config.add_cleanup(stack.close)
+        self.streams: _States = {}
+        """The generators that the suite has seeded, in the states that it has left them in."""
+        self._held: set[str] = set()
+        """Those of them that are in that state now. A pinned seed sets the others aside."""
+        self._seen: _States = {}
+        self._test_start: _States = {}
+        self._node: Node | None = None
+        self._scope: Node | None = None
+        """The node whose module or shared fixture is being run, if one is."""
+        self._pinned = self._parallel = self._randomly = False
+        self._moved_by_tests: set[str] = set()
+        self._sources: dict[Node, None] = {}
+        """The tests and collectors that have seeded a stream or drawn from one, in order."""
+        self._borrowers: set[Node] = set()
+        """The collectors whose shared data may be drawn from a stream that began elsewhere."""
+        self._stack = ExitStack()
+        self._stack.enter_context(_imports.watching(_generators.KINDS, self._on_import))
+        self._stack.callback(_seeds.held.clear)
+        config.add_cleanup(self._stack.close)
 
     def configure(self, config: pytest.Config, run_seed: int) -> None:
         self.run_seed = run_seed
+        self._parallel = getattr(config, "workerinput", {}).get("workercount", 1) > 1
+        self._randomly = config.getoption("randomly_reset_seed", False)
         import_module("numpy.random")
         if hasattr(config.option, "randomly_seed"):
             config.pluginmanager.register(_AgainstRandomly(self), "leeway-against-randomly")
 
     def _on_import(self, module: ModuleType) -> None:
         # Which test imports a framework first depends on selection. That test's inputs must not.
-        generator = self.generators[module.__name__] = _generators.KINDS[module.__name__](module)
-        generator.watch(self.seed)
+        name = module.__name__
+        generator = self.generators[name] = _generators.KINDS[name](module, self._stack)
+        generator.seed(self.seed)
+        self._seen[name] = generator.state()
 
-    def _switch(self, seed: int, streams: _Streams, *, watch: bool = False) -> None:
-        """Give `streams` to their generators, and `seed` to the others."""
-        for name, stream in self.streams.items():
-            stream.state = self.generators[name].state()
-        self.seed, self.streams = seed, dict(streams)
+    def _look(self) -> None:
+        """Note what the suite has done to the generators since they were last seen."""
         for name, generator in list(self.generators.items()):
-            if name in streams:
-                generator.restore(streams[name].state)
+            before, now = self._seen[name], generator.state()
+            self._seen[name] = now
+            if now == before or not (name in self._held or generator.reseeded(before)):
+                continue
+            if self._scope is None and isinstance(self._node, pytest.Item):
+                self._moved_by_tests.add(name)
+            elif self._scope is not None and name in self._held:
+                self._borrowers.add(self._scope)
+            if self._node is not None:
+                self._sources[self._node] = None
+            self.streams[name] = now
+            self._held.add(name)
+
+    def _give(self, seed: int, streams: _States, others: _States | None = None) -> None:
+        """Each generator gets its state in `streams`, else that in `others`, else `seed`."""
+        self.seed, self._held, states = seed, set(streams), (others or {}) | streams
+        for name, generator in list(self.generators.items()):
+            if name in states:
+                generator.restore(states[name])
             else:
-                (generator.watch if watch else generator.seed)(seed)
+                generator.seed(seed)
+            self._seen[name] = generator.state()
 
-    def _new_streams(self) -> _Streams:
-        found = {
-            name: _Stream(generator.state())
-            for name, generator in list(self.generators.items())
-            if name not in self.streams and generator.reseeded(self.seed)
-        }
-        self.streams |= found
-        return found
+    def _enter_test(self, seed: int, others: _States | None = None) -> None:
+        self._give(seed, {} if self._pinned else self.streams, others)
+        self._scope, self._test_start = None, {name: self._seen[name] for name in self._held}
+        self.streams |= self._test_start
 
-    def _streams_of(self, node: pytest.Item | pytest.Collector) -> _Streams:
-        streams = dict(self.of_session)
-        for parent in node.listchain() if self.of_path else ():
-            streams |= self.of_path.get(parent.path, {})
-        for fixture, own in self.of_fixture.items():
-            if fixture.argname in getattr(node, "fixturenames", ()):
-                streams |= own
-        return streams
-
-    def start_test(self, item: pytest.Item, seed: int, *, overrule: bool) -> None:
-        """With `overrule`, the seed goes even to the generators that the suite has seeded."""
-        self.overruled = overrule
-        self._enter_test(seed, self._streams_of(item))
-
-    def _enter_test(self, seed: int, streams: _Streams) -> None:
-        self._switch(seed, {} if self.overruled else streams)
-        self.test_start = {stream: stream.state for stream in self.streams.values()}
+    def start_test(self, item: pytest.Item, seed: int, *, pinned: bool) -> None:
+        """A `pinned` seed goes even to the generators that the suite has seeded."""
+        self._look()
+        # Where a stream's state would be chance without leeway, no test can rely on it.
+        lapsed = set(_RANDOMLY if self._randomly else ())
+        if self._parallel and self._node is not None and self._node.path != item.path:
+            lapsed |= self._moved_by_tests
+        self._moved_by_tests -= lapsed
+        self.streams = {name: each for name, each in self.streams.items() if name not in lapsed}
+        if not (self.streams or self._borrowers):
+            self._sources.clear()
+        self._node, self._pinned = item, pinned
+        self._enter_test(seed)
 
     def repeat_test(self, seed: int) -> None:
-        streams, self.streams = self.streams, {}
-        for stream, state in self.test_start.items():
-            stream.state = state
-        self._switch(seed, streams)
+        self._give(seed, self._test_start)
 
-    def depends_on_earlier_tests(self) -> bool:
-        """Whether the test would get other numbers if it ran alone."""
-        return any(
-            pickle.dumps(state) != pickle.dumps(stream.origin)
-            for stream, state in self.test_start.items()
+    @contextmanager
+    def repeating(self) -> Iterator[None]:
+        """Afterwards all generators are as the first attempt left them, for the tests to come."""
+        self._look()
+        seed, streams, seen = self.seed, dict(self.streams), dict(self._seen)
+        held = {name: seen[name] for name in self._held}
+        with _generators.rewinding():
+            yield
+        self.streams = streams
+        self._give(seed, held, seen)
+
+    def needed_by(self, item: pytest.Item) -> list[pytest.Item] | None:
+        """The tests to run for `item` to get the same numbers. None if it takes the whole run."""
+        chain = item.listchain()
+        sources = [node for node in self._sources if node not in chain]
+        tests = [node for node in sources if isinstance(node, pytest.Item)]
+        return [*tests, item] if len(tests) == len(sources) <= _MOST_NAMED else None
+
+    def is_independent(self, item: pytest.Item) -> bool:
+        """Whether the running test has got no numbers from a seed that was set outside it."""
+        return self._borrowers.isdisjoint(item.listchain()) and all(
+            self.generators[name].state() == start or self.generators[name].reseeded(start)
+            for name, start in self._test_start.items()
         )
 
     @pytest.hookimpl(tryfirst=True)
-    def pytest_collection(self) -> None:
-        self.of_session = self._new_streams()
-
-    @pytest.hookimpl(wrapper=True)
-    def pytest_make_collect_report(
-        self, collector: pytest.Collector
-    ) -> Generator[None, object, object]:
+    def pytest_collectstart(self, collector: pytest.Collector) -> None:
         # Collecting a folder imports its conftest file.
-        if not isinstance(collector, pytest.Module | pytest.Directory):
-            return (yield)
-        seed = _seeds.derive(self.run_seed, collector.path.name)
-        self._switch(seed, self._streams_of(collector), watch=True)
-        report = yield
-        if found := self._new_streams():
-            self.of_path.setdefault(collector.path, {}).update(found)
-        return report
+        if isinstance(collector, pytest.Module | pytest.Directory):
+            self._look()
+            self._node = self._scope = collector
+            self._give(_seeds.derive(self.run_seed, collector.path.name), self.streams)
 
     @pytest.hookimpl(wrapper=True)
     def pytest_fixture_setup(
@@ -134,25 +151,29 @@ class Seeding:
             return (yield)
         # A shared fixture is built for whichever test needs it first. It gets a seed of its own,
         # and that test's numbers stay as they would be had the fixture been there already.
-        seed, states = self.seed, {name: each.state() for name, each in self.generators.items()}
-        label = f"{fixturedef.argname}[{getattr(request, 'param_index', 0)}]"
-        self._switch(_seeds.derive(self.run_seed, label), self.streams, watch=True)
+        self._look()
+        seed, seen, scope = self.seed, dict(self._seen), self._scope
+        self._scope = request.node
+        within = (pytest.Session, pytest.Directory)
+        names = [node.name for node in request.node.listchain() if not isinstance(node, within)]
+        label = "::".join([*names, f"{fixturedef.argname}[{getattr(request, 'param_index', 0)}]"])
+        self._give(_seeds.derive(self.run_seed, label), self.streams)
         try:
             return (yield)
         finally:
-            if found := self._new_streams():
-                self.of_fixture[fixturedef] = found
-                request.addfinalizer(partial(self.of_fixture.pop, fixturedef, None))
-            self._enter_test(seed, self.streams)
-            for name in states.keys() - self.streams.keys():
-                self.generators[name].restore(states[name])
+            self._look()
+            if scope is None:
+                self._enter_test(seed, seen)
+            else:  # Another shared fixture has asked for this one.
+                self._scope = scope
+                self._give(seed, self.streams, seen)
 
 
 class _AgainstRandomly:
     """Notes the generators' state just before pytest-randomly reseeds them, to put it back."""
 
     def __init__(self, seeding: Seeding) -> None:
-        self.generators = [seeding.generators[name] for name in ("random", "numpy.random")]
+        self.generators = [seeding.generators[name] for name in _RANDOMLY]
 
     def _hold(self) -> None:
         _seeds.held[:] = [partial(each.restore, each.state()) for each in self.generators]

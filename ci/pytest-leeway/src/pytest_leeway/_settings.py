@@ -207,11 +207,19 @@ def seed_for(nodeid: str, seed: Seed, marked: int | None = None) -> int:
     return _seeds.derive(seed.run, _seeds.plain_id(nodeid)) if marked is None else marked
 
 
-def reproduce_command(config: pytest.Config, path: Path, nodeid: str, seed: Seed) -> str:
-    """A shell command that runs one test on one seed, from the folder where this run began."""
-    folder = config.invocation_params.dir
-    file = path.relative_to(folder) if path.is_relative_to(folder) else path
-    _, separator, name = _seeds.plain_id(nodeid).partition("::")
-    ini = config.getoption("inifilename")
-    words = ["pytest", *(("-c", str(ini)) if ini else ()), f"{file}{separator}{name}"]
+def reproduce_command(config: pytest.Config, tests: list[tuple[Path, str]], seed: Seed) -> str:
+    """A shell command that runs tests, given by file and id, from where this run began."""
+    folder, ini = config.invocation_params.dir, config.getoption("inifilename")
+    words = ["pytest", *(("-c", str(ini)) if ini else ())]
+    for path, nodeid in tests:
+        file = path.relative_to(folder) if path.is_relative_to(folder) else path
+        _, separator, name = _seeds.plain_id(nodeid).partition("::")
+        words.append(f"{file}{separator}{name}")
     return shlex.join([*words, f"--leeway-seed={seed}"])
+
+
+def arguments_with(config: pytest.Config, *flags: str) -> list[str]:
+    """This run's arguments, with `flags` overriding them."""
+    given = config.invocation_params.args
+    end = given.index("--") if "--" in given else len(given)
+    return [*given[:end], *flags, *given[end:]]

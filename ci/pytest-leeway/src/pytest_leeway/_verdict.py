@@ -12,6 +12,8 @@ _SEEDS, _SEEDS_PER_MISS, _MISSES_BEHIND, _MOST_MISSES = 22, 20, 3, 7
 _SEEDS_IN_A_HURRY = (7, 11, 14)
 # If the first new process misses, this many more must pass.
 _MORE_PROCESSES = 2
+# A test that misses in 2% of its runs does so again within these, 98 times in 100.
+_SEEDS_TO_RECUR = 200
 
 Step = Literal["replay", "fresh-seed", "new-process"]
 
@@ -23,6 +25,8 @@ class Attempt(TypedDict):
     """The ratio, when the attempt missed."""
     step: NotRequired[Step]
     """What kind of retry it was."""
+    leftover: NotRequired[str]
+    """A file that a new process looked at, and that had changed since the first attempt began."""
 
 
 class Rate(TypedDict):
@@ -71,7 +75,15 @@ def decide(
     # the attempts may have changed what the later ones start from.
     if not pinned and _misses(replays) == len(replays):
         return Decision(True, tally) if len(replays) > 1 else Retry("replay", True)
-    return _confirm(attempts, pinned=pinned) or Decision(True, tally)
+    if unconfirmed := _confirm(attempts, pinned=pinned):
+        return unconfirmed
+    # A process that found the attempts' files was not fresh. Only another miss shows chance.
+    if not misses and (leftover := _of_step(attempts, "new-process")[-1].get("leftover")):
+        if not out_of_time and len(fresh) < _SEEDS_TO_RECUR:
+            return Retry("fresh-seed", pinned)
+        reason = f"it missed only before {leftover} was written, so its retries may pass because of"
+        return Decision(False, f"{reason} that file. Keep such files in tmp_path")
+    return Decision(True, tally)
 
 
 def _of_step(attempts: Sequence[Attempt], step: Step) -> list[Attempt]:
