@@ -110,33 +110,44 @@ class Pair:
     start: float
 
 
-def record_pair() -> Pair:
+Recording = dict[bool, list[Pair]]
+"""By whether the processes saw only one core."""
+
+
+def record(recording: Recording) -> None:
+    recording[False].append(pair := record_pair(Pace(), None))
+    if crowded := {n for n, both in pair.attempts.items() if any(a.crowded for a in both.values())}:
+        recording[True].append(record_pair(Pace(one_core=True), crowded))
+
+
+def record_pair(pace: Pace, only: Collection[str] | None) -> Pair:
     variables = {"PYTHONPATH": str(SUITE), "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
     sides = [Side(name, sys.executable, environment=variables) for name in ("base", "head")]
     suite = Suite(str(SUITE), ["-p", "pytest_benchmark.plugin"])
     attempts, seconds, last = {}, {}, time.monotonic()
-    for name, each in run_round(sides, suite, Pace()):
+    for name, each in run_round(sides, suite, pace, only):
         attempts[name], seconds[name], last = each, time.monotonic() - last, time.monotonic()
-    first, second, *_ = seconds  # The first one's time includes the start of the processes.
+    # The first one's time includes the start of the processes.
+    first, second, *_ = *seconds, *seconds
     start = seconds[first] - seconds[second] + time.monotonic() - last
     return Pair(attempts, seconds | {first: seconds[second]}, start)
 
 
-def resampled(pairs: list[Pair], slowed: Collection[str]) -> Verdicts:
+def resampled(recording: Recording, slowed: Collection[str]) -> Verdicts:
     """The real coordinator, fed recorded pairs at random. A slowdown multiplies head's times."""
     now = 0.0
 
     def replay(sides, suite, pace, only) -> Iterator[tuple[str, Attempts]]:
         nonlocal now
-        pair = random.choice(pairs)
+        pair = random.choice(recording[pace.one_core])
         now += pair.start
         for name in filter(only.__contains__, pair.attempts):
             now += pair.seconds[name]
             # The two ran the same files. Left as they are, their luck would be drawn as a bias.
             base, head = map(copy.copy, random.sample(list(pair.attempts[name].values()), 2))
             if workload(name) in slowed:
-                head.times = [each * SLOWDOWN for each in head.times]
-                head.on_core = [each * SLOWDOWN for each in head.on_core]
+                for field in ("times", "on_core", "waits"):
+                    setattr(head, field, [each * SLOWDOWN for each in getattr(head, field)])
             yield name, {"base": base, "head": head}
 
     rules = coordinator.Rules(THRESHOLD, {}, Bench().budget, Bench().overtime)
@@ -175,18 +186,23 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     add, add_one = parser.add_argument, parser.add_mutually_exclusive_group().add_argument
     add("--trials", type=int, default=20, help="of each kind")
-    add("--load", action="store_true", help="run a busy process alongside")
+    add("--load", type=int, nargs="?", const=1, default=0, help="busy processes to run alongside")
     add_one("--stock", action="store_true", help="judge by pytest-benchmark's own method")
     add_one("--resample", type=int, metavar="PAIRS", help="draw each trial from so many real pairs")
     args = parser.parse_args()
     if args.trials < 1:
         parser.error("--trials must be 1 or more")
     plans = [each for n in range(args.trials) for each in ([], NAMES[n % 2 :: 2])]
-    with loading() if args.load else contextlib.nullcontext():
+    with contextlib.ExitStack() as load:
+        for _ in range(args.load):
+            load.enter_context(loading())
         if args.resample:
-            pairs = [record_pair() for _ in range(args.resample)]
-            print(f"Recorded {len(pairs)} pairs.", flush=True)
-            trials = [(slowed, resampled(pairs, slowed)) for slowed in plans]
+            recording: Recording = {False: [], True: []}
+            for _ in range(args.resample):
+                record(recording)
+            load.close()
+            print(f"Recorded {args.resample} pairs.", flush=True)
+            trials = [(slowed, resampled(recording, slowed)) for slowed in plans]
         else:
             trials = [(each, (stock if args.stock else whole_command)(each)) for each in plans]
     return 0 if summarise(trials) else 1

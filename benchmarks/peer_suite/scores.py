@@ -2,15 +2,21 @@
 
 import math
 from dataclasses import dataclass, field
-from statistics import geometric_mean, median
+from statistics import fmean, geometric_mean, median
 
 import numpy as np
 
 from peer_suite.rows import PEERS, Row
-from wainwright.bench.pairing.verdicts import sample
 
 # Each is of the largest value. An update's size is less exact, as rounding flips ReLUs.
 _TOLERANCES = {"output": 1e-3, "losses": 1e-3, "updates": 1e-2}
+
+
+def _log_ratio(ours: list[float], theirs: list[float]) -> float:
+    """The mean over neighbouring turns, without the highest and the lowest fifth."""
+    ratios = sorted(math.log(other / own) for own, other in zip(ours, theirs, strict=False))
+    cut = round(len(ratios) / 5)
+    return fmean(ratios[cut : len(ratios) - cut])
 
 
 @dataclass
@@ -43,7 +49,7 @@ class Score:
             return []
         sign = -1 if self.row.kind == "memory" else 1
         both = [each for each in self.rounds if ours in each and theirs in each]
-        return [math.exp(sign * sample(each[ours], each[theirs])) for each in both]
+        return [math.exp(sign * _log_ratio(each[ours], each[theirs])) for each in both]
 
     @property
     def eager_is_slower(self) -> bool:

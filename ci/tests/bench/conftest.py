@@ -9,7 +9,7 @@ from wainwright.bench.pairing.coordinator import Rules, compare
 from wainwright.bench.pairing.rounds import Pace, run_round
 from wainwright.bench.pairing.worker import Side, Suite
 
-QUICK = Pace(seconds=0.005, threaded_turns=4, crowded_seconds=0)
+QUICK = Pace(seconds=0.005, more_turns=4)
 PREAMBLE = "import os, time, pytest\nHEAD = os.environ['SIDE'] == 'head'\n"
 
 

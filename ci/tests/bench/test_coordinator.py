@@ -1,13 +1,14 @@
 """From what the sides did to each benchmark's finding."""
 
 import itertools
+import random
 from types import SimpleNamespace
 
 import pytest
 
 from wainwright.bench.pairing import coordinator, verdicts
 from wainwright.bench.pairing.hardware import name_cpu
-from wainwright.bench.pairing.rounds import Attempt
+from wainwright.bench.pairing.rounds import Attempt, Pace
 from wainwright.bench.pairing.tally import Tally
 
 
@@ -113,18 +114,24 @@ def test_only_unclear_benchmarks_get_more_pairs(suite, judge):
 def replay(monkeypatch):
     """Runs the coordinator on given ratios, by a clock on which each pair takes a second."""
 
-    def replay(ratios, **rules):
+    def replay(ratios, one_core=None, **rules):
+        """With ratios for `one_core`, the others are those of threads that wait for cores."""
         clock = SimpleNamespace(now=0, monotonic=lambda: clock.now)
 
         def run_round(sides, suite, pace, only):
             clock.now += 1
-            for name in filter(only.__contains__, ratios):
-                times = {"base": 1, "head": next(ratios[name])}
-                yield name, {side: Attempt("passed", times=[each]) for side, each in times.items()}
+            given = one_core if pace.one_core else ratios
+            for name in filter(only.__contains__, given):
+                base, head = (Attempt("passed", times=[each]) for each in (1, next(given[name])))
+                if one_core and not pace.one_core:
+                    for each in (base, head):
+                        each.times.append(random.uniform(100, 900))
+                        each.threaded, each.waits = True, each.times
+                yield name, {"base": base, "head": head}
 
         monkeypatch.setattr(coordinator, "time", clock)
         monkeypatch.setattr(coordinator, "run_round", run_round)
-        findings = coordinator.compare([], None, coordinator.Rules(0.05, {}, **rules), None)
+        findings = coordinator.compare([], None, coordinator.Rules(0.05, {}, **rules), Pace())
         return {each["name"]: (each["verdict"], each["pairs"]) for each in findings}
 
     return replay
@@ -149,6 +156,55 @@ def test_overtime_goes_to_what_may_be_slower_and_ends_with_a_verdict_that_stops(
         assert 8 < found[name][1] < 40
 
 
+def test_one_core_is_a_second_witness_for_threads_that_wait(replay):
+    cases = {
+        "clear by the fastest turns": (around(1, 1), around(1, 1), "same"),
+        "held up": (around(1, 3), around(1, 1), "inconclusive"),
+        "held up, with more work": (around(1, 3), around(1.1, 1), "slower"),
+        "with more work in some calls": (around(1, 1), around(2.9, 1), "slower"),
+        "with its work shared out worse": (around(2, 1.1), around(1, 1), "slower"),
+        "with more work, shared out better": (around(0.5, 1), around(1.1, 1), "faster"),
+        "held up on one core too": (around(1, 3), around(1, 3), "noisy"),
+        "held up, and absent on one core": (around(1, 3), None, "noisy"),
+    }
+    threaded, alone = ({name: c[n] for name, c in cases.items() if c[n]} for n in (0, 1))
+    found = replay(threaded, alone, budget=8, overtime=40)
+    assert {name: found[name][0] for name in cases} == {n: c[2] for n, c in cases.items()}
+
+
+def test_one_core_does_not_clear_threads_that_look_slower():
+    fine = verdicts.Estimate(1, 0.99, 1.01, "same", settled=True)
+    assert not verdicts.overruling(verdicts.Estimate(2, 1.1, 4, "noisy", settled=False), fine)
+
+
+@pytest.mark.slow
+def test_a_cost_on_every_tenth_call_is_found(suite, sides):
+    tests = """
+        import hashlib, itertools
+        from concurrent.futures import ThreadPoolExecutor
+
+        def every_tenth(work):
+            calls = itertools.count(1)
+            return lambda: [work() for _ in range(20 if HEAD and next(calls) % 10 == 0 else 1)]
+
+        def test_computing(benchmark):
+            benchmark(every_tenth(lambda: sum(range(200_000))))
+
+        def test_long_calls(benchmark):
+            benchmark(every_tenth(lambda: time.sleep(0.02)))
+
+        def test_declared(benchmark):
+            benchmark.pedantic(every_tenth(lambda: sum(range(200_000))), rounds=20)
+
+        def test_more_threads_than_cores(benchmark):
+            pool, blocks = ThreadPoolExecutor(256), [bytes(500_000)] * 4 * os.cpu_count()
+            benchmark(every_tenth(lambda: list(pool.map(hashlib.md5, blocks))))
+    """
+    rules = coordinator.Rules(0.05, {}, budget=0, overtime=200)
+    found = coordinator.compare(sides, suite(test_it=tests), rules, Pace())
+    assert [(each["verdict"], each["ratio"] > 2) for each in found] == [("slower", True)] * 4
+
+
 def test_a_pattern_chooses_the_benchmarks(replay):
     ratios = {f"a.py::{name}": around(1, 1) for name in ("test_conv[1]", "test_conv_backward")}
     assert list(replay(ratios, budget=0, only="test_conv")) == ["a.py::test_conv[1]"]
@@ -162,21 +218,6 @@ def test_a_late_failure_is_an_error_on_head_and_a_lost_sample_on_base():
     assert (tally.finding(1)["verdict"], tally.finding(1)["pairs"]) == ("noisy", 1)
     tally.add(good, bad)
     assert tally.finding(1)["verdict"] == "error"
-
-
-@pytest.mark.parametrize(
-    ("times", "on_core", "ratio"),
-    [
-        ([3.0, 1.1, 4.0, 2.5], [1.1, 1.1, 1.1, 1.1], 1.1),
-        ([2.0, 2.0, 2.0, 2.0], [0.5, 1.0, 1.5, 0.7], 2.0),
-        ([3.0, 1.1, 3.0, 3.0], [1.0, 1.0, 1.0], 3.0),
-    ],
-    ids=["interrupted", "spinning until a deadline", "asleep in one turn"],
-)
-def test_a_pair_is_judged_by_its_steadier_clock(times, on_core, ratio):
-    tally, base = Tally("test_it", None, 0.05), Attempt("passed", times=[1] * 4, on_core=[1] * 4)
-    tally.add(base, Attempt("passed", times=times, on_core=on_core))
-    assert tally.finding(1)["ratio"] == pytest.approx(ratio)
 
 
 def test_processors_with_one_name_or_none_are_told_apart():

@@ -9,11 +9,10 @@ import sys
 import time
 from dataclasses import replace
 from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
 
-from wainwright.bench.pairing.rounds import Attempt, Pace, _Measurement
+from wainwright.bench.pairing.rounds import Pace, run_round
 
 
 def passed(found):
@@ -217,28 +216,17 @@ def test_threads_that_wait_for_a_core_are_noticed(suite, one_round):
     assert [each["head"].crowded for each in found.values()] == [False, True]
 
 
-@pytest.mark.parametrize(("waited", "turns"), [(0, 4), (1, 10)])
-def test_threads_that_wait_get_turns_until_their_fastest_repeats(waited, turns):
-    def worker():
-        times = iter([9, 9, 50, 1, 20, 7, 90, 4, 30, 13, 1.1, 60, 5, 5])
+def test_on_one_core_both_sides_see_the_same_one(suite, sides):
+    tests = """
+        CORES = [*os.sched_getaffinity(0)]
 
-        def ask(calls=None, cpu=None):
-            if not calls:
-                return {"declared": False} if calls is None else {"outcome": "passed"}
-            return {
-                "seconds": next(times),
-                "on_core": None,
-                "waited": waited,
-                "wall": 1,
-                "threaded": True,
-            }
-
-        return SimpleNamespace(ask=ask)
-
-    attempts = {"base": Attempt(), "head": Attempt()}
-    pace = Pace(seconds=-1, threaded_turns=4, crowded_seconds=999)
-    _Measurement({side: worker() for side in attempts}, attempts, pace).run()
-    assert len(attempts["head"].times) == turns
+        def test_it(benchmark):
+            benchmark(int)
+            benchmark.extra_info.update(cores=CORES)
+    """
+    ((_, attempts),) = run_round(sides, suite(test_it=tests), Pace(seconds=0, one_core=True))
+    assert len({*attempts["base"].info["cores"], *attempts["head"].info["cores"]}) == 1
+    assert len(attempts["head"].times) >= 10
 
 
 def test_queued_gpu_work_is_waited_for_inside_the_timed_region(suite, one_round, tmp_path):

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from wainwright.bench.pairing import verdicts
-from wainwright.bench.pairing.verdicts import estimate, mean_interval, median_interval, sample
+from wainwright.bench.pairing.verdicts import estimate, mean_interval, median_interval
 
 NOISES = {
     "normal": lambda rng: rng.gauss(0, 0.04),
@@ -133,24 +133,3 @@ def test_a_larger_suite_needs_more_evidence_for_an_alarm_but_not_for_a_pass():
     slower, same = [0.09, 0.05] * 4, [0.02, -0.02] * 4
     assert [estimate(slower, 0.05, size).verdict for size in (1, 400)] == ["slower", "inconclusive"]
     assert [estimate(same, 0.05, size).verdict for size in (1, 400)] == ["same", "same"]
-
-
-def test_a_cost_on_a_third_of_the_turns_shows():
-    assert math.exp(sample([1] * 30, [1, 1, 2] * 10)) > 1.1
-
-
-def test_where_most_turns_of_both_sides_are_held_up_the_fastest_count():
-    base, head = [1, 40, 3, 1, 9, 2, 300, 5], [20, 1.1, 1.1, 70, 4, 15, 2, 90]
-    assert math.exp(sample(base, head, crowded=True)) == pytest.approx(1.1)
-
-
-def test_a_cost_that_varies_from_call_to_call_is_not_taken_for_waiting():
-    assert math.exp(sample([1] * 20, [1, 4] * 10, crowded=True)) == pytest.approx(2)
-    assert math.exp(sample([1, 10] * 10, [1, 15] * 10)) == pytest.approx(math.sqrt(1.5))
-
-
-def test_drift_and_interruptions_cancel_within_a_pair():
-    drift = [1 + turn / 10 for turn in range(20)]
-    head = [1.1 * speed for speed in drift]
-    head[3] *= 50
-    assert math.exp(sample(drift, head)) == pytest.approx(1.1)

@@ -65,5 +65,5 @@ def explanation(finding: Finding) -> str:
         left = f"a slowdown of {finding.high - 1:.0%}" if finding.high else "any slowdown"
         return f"{counted(finding.pairs, 'pair')} did not rule out {left}"
     if finding.verdict == "inconclusive":
-        return f"{finding.pairs} pairs did not rule out a change of {limit}"
+        return finding.note or f"{finding.pairs} pairs did not rule out a change of {limit}"
     return finding.note

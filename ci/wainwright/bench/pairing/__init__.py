@@ -3,6 +3,6 @@
 This package is copied to where the wheels are installed. So it runs on Python 3.9, and imports
 nothing from the rest of wainwright.
 
-    coordinator -> tally, memory -> rounds -> worker  |   side -> timing -> gpu
-    in the coordinating process                       |   in each pytest process
+    coordinator -> tally, memory -> samples, rounds -> worker  |   side -> timing -> gpu
+    in the coordinating process                                |   in each pytest process
 """

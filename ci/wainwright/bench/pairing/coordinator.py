@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Container, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Container, Mapping, Sequence
+from dataclasses import dataclass, replace
 
 from .memory import weigh
-from .rounds import Attempts, Pace, run_round
+from .rounds import Attempt, Attempts, Pace, run_round
 from .tally import Tally
 from .thresholds import Matching, threshold_of
 from .verdicts import MIN_PAIRS
 from .worker import Side, Suite
+
+_ABSENT = {"base": Attempt(), "head": Attempt()}
 
 
 @dataclass(frozen=True)
@@ -53,17 +55,31 @@ class _Series:
 
     @property
     def compared(self) -> int:
-        return sum(bool(tally.samples) for tally in self.tallies.values())
+        """How many series of samples could raise an alarm."""
+        return sum(bool(each.samples) + bool(each.one_core) for each in self.tallies.values())
 
-    def go_on(self, wanted: Callable[[Tally, int], bool], deadline: float) -> None:
+    def go_on(self, wanted: Callable[[Tally, int, bool], bool], deadline: float) -> None:
         # The first pairs are always run, or a large suite would get no verdict at all.
         while self._pairs < MIN_PAIRS or time.monotonic() < deadline:
             compared = self.compared
-            names = {name for name, tally in self.tallies.items() if wanted(tally, compared)}
-            if not names:
+            names, crowded = (
+                {name for name, tally in self.tallies.items() if wanted(tally, compared, one_core)}
+                for one_core in (False, True)
+            )
+            if not (names or crowded):
                 return
-            print(f"pair {self._pairs + 1}: {len(names)} of {compared} still unclear", flush=True)
-            self.add_pair(names)
+            if names:
+                print(f"pair {self._pairs + 1}: {len(names)} still unclear", flush=True)
+                self.add_pair(names)
+            if crowded:
+                print(f"a pair on one core: {len(crowded)} with threads that wait", flush=True)
+                self._add_pair_on_one_core(crowded)
+
+    def _add_pair_on_one_core(self, names: Collection[str]) -> None:
+        pace = replace(self._pace, one_core=True)
+        found = dict(run_round(self._sides, self._suite, pace, names))
+        for name in names:  # One whose id holds the number of cores is absent.
+            self.tallies[name].add_on_one_core(**found.get(name, _ABSENT))
 
     def add_pair(self, names: Container[str]) -> None:
         self._pairs += 1

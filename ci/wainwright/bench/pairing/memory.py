@@ -10,9 +10,7 @@ from .rounds import Pace, run_round
 from .worker import Side, Suite
 
 _PAIRS = 5
-_FEW_CALLS = Pace(
-    slice=0, threaded_slice=0, seconds=0, turns=1, threaded_turns=1, crowded_seconds=0
-)
+_FEW_CALLS = Pace(slice=0, threaded_slice=0, seconds=0, turns=1, more_turns=1)
 
 
 class Peaks(NamedTuple):

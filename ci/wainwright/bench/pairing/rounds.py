@@ -24,12 +24,12 @@ class Pace:
     """Each side's time in one benchmark."""
     turns: int = 4
     """The fewest timed slices for each side."""
-    threaded_turns: int = 16
-    """Threaded code has only real time to go by, and needs these for some to run undisturbed."""
-    threaded_seconds: float = 0.6
+    more_turns: int = 12
+    """Some costs fall only on one call in ten, and threads need luck to run undisturbed."""
+    more_seconds: float = 1
     """Each side's most time for them."""
-    crowded_seconds: float = 5
-    """Each side's most time to get undisturbed turns, while its threads wait for cores."""
+    one_core: bool = False
+    """Whether the processes see only one core, so that libraries start no pool of threads."""
 
 
 @dataclass
@@ -48,18 +48,14 @@ class Attempt:
     on_core: list[float] = field(default_factory=list)
     """The same by the CPU clock, for turns in which one thread worked and never slept."""
     waits: list[float] = field(default_factory=list)
-    """Of each turn of threaded code, the share for which its threads waited for a core."""
+    """Seconds a call for which its threads waited for a core, in each turn."""
+    threaded: bool = False
     peak: int = 0
     """The most bytes that the process has had resident so far."""
 
     @property
     def crowded(self) -> bool:
-        return sum(self.waits) > len(self.waits) / 10
-
-    @property
-    def has_repeated_its_best(self) -> bool:
-        """Undisturbed turns agree with each other, and the others seldom do."""
-        return sum(each < 1.25 * min(self.times) for each in self.times) >= 2
+        return self.threaded and sum(self.waits) > sum(self.times) / 10
 
     def conclude(self, message: Message) -> None:
         self.outcome, self.reason = message["outcome"], message.get("reason", "")
@@ -79,7 +75,7 @@ def run_round(
     """Yields each benchmark. A file that gave no side any benchmark stands for those in it."""
     done: set[str] = set()
     while True:
-        with _started(sides, suite) as workers:
+        with _started(sides, suite, pace) as workers:
             listings = {side: _listing(worker) for side, worker in workers.items()}
             names = [name for name in _names(listings, only) if name not in done]
             for side, worker in workers.items():
@@ -100,15 +96,20 @@ def run_round(
 
 
 @contextlib.contextmanager
-def _started(sides: Sequence[Side], suite: Suite) -> Iterator[dict[str, Worker]]:
+def _started(sides: Sequence[Side], suite: Suite, pace: Pace) -> Iterator[dict[str, Worker]]:
     # One hash seed gives the sides the same luck with dicts and sets.
     seed = random.randrange(1, 2**32)
+    core = _any_core() if pace.one_core else None
     with contextlib.ExitStack() as stack:
         workers = {
-            side.name: stack.enter_context(contextlib.closing(Worker(side, suite, seed)))
+            side.name: stack.enter_context(contextlib.closing(Worker(side, suite, seed, core)))
             for side in random.sample(sides, len(sides))
         }
         yield {side.name: workers[side.name] for side in sides}
+
+
+def _any_core() -> int:
+    return random.choice(sorted(os.sched_getaffinity(0)))
 
 
 def _listing(worker: Worker) -> Message:
@@ -150,7 +151,7 @@ class _Measurement:
     def __init__(self, workers: Mapping[str, Worker], attempts: Attempts, pace: Pace) -> None:
         self._workers, self._attempts, self._pace = dict(workers), attempts, pace
         self._order = random.sample(list(workers), len(workers))
-        self._cpu = random.choice(sorted(os.sched_getaffinity(0)))
+        self._cpu = _any_core()
         self._calls = 1
         self._threaded = False
         self._turns = 0
@@ -182,12 +183,7 @@ class _Measurement:
 
     def _is_enough(self, turns: int, seconds: float) -> bool:
         pace = self._pace
-        if self._threaded and turns < pace.threaded_turns and seconds < pace.threaded_seconds:
-            return False
-        held_up = all(each.crowded for each in self._attempts.values()) and not all(
-            each.has_repeated_its_best for each in self._attempts.values()
-        )
-        if held_up and seconds < pace.crowded_seconds:
+        if turns < pace.more_turns and seconds < pace.more_seconds:
             return False
         return turns >= pace.turns and seconds > pace.seconds
 
@@ -216,12 +212,13 @@ class _Measurement:
 
     def _keep(self, answers: Mapping[str, Message]) -> None:
         for side, answer in answers.items():
+            attempt = self._attempts[side]
+            attempt.threaded |= answer["threaded"]
             if answer["seconds"] is not None:
-                self._attempts[side].times.append(answer["seconds"])
+                attempt.times.append(answer["seconds"])
+                attempt.waits.append(answer["waited"])
             if answer["on_core"] is not None:
-                self._attempts[side].on_core.append(answer["on_core"])
-            if answer["waited"] is not None:
-                self._attempts[side].waits.append(answer["waited"])
+                attempt.on_core.append(answer["on_core"])
 
     def _lengthen(self, answers: Mapping[str, Message]) -> bool:
         """Asks for more calls a turn if the slowest side's was well short of a slice."""

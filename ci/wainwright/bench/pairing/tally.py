@@ -5,9 +5,11 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from statistics import median
 
-from . import verdicts
+from . import samples, verdicts
 from .memory import Peaks
 from .rounds import Attempt
+
+_ON_ONE_CORE = "its threads had to wait for cores, so this was measured on one core"
 
 
 @dataclass
@@ -21,25 +23,39 @@ class Tally:
     fate: str | None = None
     """A verdict that is not about speed, or `skipped`."""
     note: str = ""
+    crowded: int = 0
+    """How many of the pairs had threads that waited for cores."""
+    one_core: list[float] = field(default_factory=list)
+    """Samples from processes that saw a single core: a second witness, where those are most."""
+    needs_cores: bool = False
+    """It does not run on one."""
 
     def add(self, base: Attempt | None, head: Attempt) -> None:
         for side, attempt in (("base", base), ("head", head)):
             if attempt and attempt.outcome == "passed":
                 self.seconds.setdefault(side, []).append(median(attempt.times))
         if base and base.outcome == head.outcome == "passed":
-            crowded = base.crowded and head.crowded
-            self.samples.append(verdicts.sample(*_steadier_times(base, head), crowded=crowded))
+            self.crowded += (crowded := base.crowded or head.crowded)
+            self.samples.append((samples.by_fastest if crowded else samples.by_mean)(base, head))
         elif head.outcome == "failed" or not self.samples:
             self.fate, self.note = _fate(base, head)
 
-    def is_open(self, compared: int) -> bool:
-        return not (self.fate or self._estimate(compared).settled)
+    def add_on_one_core(self, base: Attempt, head: Attempt) -> None:
+        if base.outcome == head.outcome == "passed":
+            self.one_core.append(samples.by_mean(base, head))
+        else:
+            self.needs_cores = True
 
-    def is_suspect(self, compared: int) -> bool:
-        """Whether it is unclear in a way that could decide the release."""
-        if not self.is_open(compared):
+    def is_open(self, compared: int, one_core: bool = False) -> bool:
+        if self.fate or (one_core and (self.needs_cores or not self._is_crowded)):
             return False
-        found = self._estimate(compared)
+        return not self._estimate(compared, one_core).settled
+
+    def is_suspect(self, compared: int, one_core: bool = False) -> bool:
+        """Whether it is unclear in a way that could decide the release."""
+        if not self.is_open(compared, one_core):
+            return False
+        found = self._estimate(compared, one_core)
         beyond = found.verdict == "inconclusive" and found.ratio > 1 + self.threshold
         return beyond or found.verdict == "noisy"
 
@@ -52,9 +68,13 @@ class Tally:
         }
         if self.fate:
             return {**known, "verdict": self.fate, "note": self.note}
-        found = self._estimate(compared)
+        found, pairs = self._estimate(compared), len(self.samples)
+        if self.one_core and self._is_crowded:
+            second = verdicts.overruling(found, self._estimate(compared, one_core=True))
+            if second:
+                found, pairs, known["note"] = second, len(self.one_core), _ON_ONE_CORE
         known |= {"ratio": found.ratio, "low": found.low, "high": found.high}
-        known |= {"verdict": found.verdict, "pairs": len(self.samples)}
+        known |= {"verdict": found.verdict, "pairs": pairs}
         if peaks := self.peaks:
             known |= {"base_bytes": peaks.base, "head_bytes": peaks.head}
             if peaks.larger:
@@ -62,20 +82,13 @@ class Tally:
                 known["note"] = f"its peak memory is {peaks.head / peaks.base - 1:.1%} higher"
         return known
 
-    def _estimate(self, compared: int) -> verdicts.Estimate:
-        return verdicts.estimate(self.samples, self.threshold, compared)
+    @property
+    def _is_crowded(self) -> bool:
+        return len(self.samples) >= verdicts.MIN_PAIRS and self.crowded > len(self.samples) / 2
 
-
-def _steadier_times(base: Attempt, head: Attempt) -> tuple[list[float], list[float]]:
-    """For a lone thread that never sleeps, CPU time is real time less that lost to other processes.
-
-    Real time is far steadier for code that spins until a deadline. Where it is only a little
-    steadier, that is the luck of a few turns.
-    """
-    real, on_core = (base.times, head.times), (base.on_core, head.on_core)
-    if any(len(each.on_core) < len(each.times) for each in (base, head)):
-        return real
-    return real if 3 * verdicts.scatter(*real) <= verdicts.scatter(*on_core) else on_core
+    def _estimate(self, compared: int, one_core: bool = False) -> verdicts.Estimate:
+        taken = self.one_core if one_core else self.samples
+        return verdicts.estimate(taken or [0], self.threshold, compared)
 
 
 def _fate(base: Attempt | None, head: Attempt) -> tuple[str, str]:

@@ -11,6 +11,7 @@ import sys
 import time
 from collections.abc import Callable, Iterable
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 import pytest
@@ -29,22 +30,22 @@ _CLOCKS = (time.perf_counter, time.thread_time, time.process_time)
 class Turns:
     """A benchmark's side of the conversation. The process is stopped between orders."""
 
-    def __init__(self, channel: Channel, *, declared: bool) -> None:
-        self._channel = channel
+    def __init__(self, channel: Channel, fixture: Any, *, declared: bool) -> None:
+        self._channel, self._declared = channel, declared
+        self._in_real_time = fixture._timer is _CLOCKS[0]
         self._ask(declared=declared)
 
-    def report(self, seconds: float | None, *, last: bool = False, by_clock: bool = False) -> None:
-        """`by_clock` says that the whole turn was timed, and in real time."""
+    def report(self, seconds: float | None, calls: int, *, last: bool = False) -> None:
         wall, own, others, sleeps = map(operator.sub, _counters(), self._start)
+        waited = max(_waited(self._threads) - self._waited, 0) if self._in_real_time else 0
         threaded = others > max(own, wall / 10) / 10
-        # Some sandboxes count CPU time in ticks that are longer than a turn.
-        alone = by_clock and 0 < own < wall * 1.02 and not (threaded or sleeps or self.gpus)
+        # A declared turn holds its setup too. Some sandboxes count CPU time in long ticks.
+        counted = self._in_real_time and not self._declared and 0 < own < wall * 1.02
+        alone = counted and not (threaded or sleeps or self.gpus)
         self._ask(
             seconds=None if seconds is None else max(seconds, _SHORTEST),
-            on_core=own / self.calls if alone else None,
-            waited=None
-            if self._waited is None
-            else (_waited() - self._waited) / max(wall, _SHORTEST),
+            on_core=own / calls if alone else None,
+            waited=waited / calls,
             wall=wall,
             threaded=threaded,
             last=last,
@@ -56,8 +57,9 @@ class Turns:
         self.calls: int = order["calls"]
         if order.get("cpu") is not None:
             _move_to(order["cpu"])
-        self._waited = _waited() if order.get("cpu") is None else None
+        self._threads = "self/task/*" if order.get("cpu") is None else "thread-self"
         self.gpus = Gpus()
+        self._waited = _waited(self._threads)
         self._start = _counters()
 
 
@@ -69,10 +71,10 @@ def _counters() -> tuple[float, float, float, int]:
     return wall(), own, process() - own, sleeps
 
 
-def _waited() -> float:
-    """The seconds for which this process's threads have been ready to run, and had no core."""
+def _waited(threads: str) -> float:
+    """The seconds for which some threads have been ready to run, and had no core."""
     nanoseconds = 0
-    for path in Path("/proc/self/task").glob("*/schedstat"):
+    for path in Path("/proc").glob(f"{threads}/schedstat"):
         with contextlib.suppress(OSError, IndexError):  # The thread has ended.
             nanoseconds += int(path.read_bytes().split()[1])
     return nanoseconds / 1e9
@@ -134,18 +136,19 @@ def take_turns(channel: Channel) -> None:
     def plain(fixture: Any, call: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         if is_retry(fixture):
             return call(*args, **kwargs)
-        turns, stats = Turns(channel, declared=False), fixture._make_stats(1)
+        turns, stats = Turns(channel, fixture, declared=False), fixture._make_stats(1)
         while turns.calls:
             calls = turns.calls
             seconds = _time(fixture, turns.gpus, call, args, kwargs, range(calls))[0] / calls
             stats.update(seconds)
-            turns.report(seconds, by_clock=fixture._timer is _CLOCKS[0])
+            turns.report(seconds, calls)
         return call(*args, **kwargs)
 
     def pedantic(fixture: Any, call: Callable[..., Any], /, **options: Any) -> Any:
         # pytest-benchmark's own loop keeps the meaning of setup, teardown and the counts.
         if not is_retry(fixture):
-            fixture._make_runner = _Rounds(fixture, Turns(channel, declared=True), options).runner
+            turns = Turns(channel, fixture, declared=True)
+            fixture._make_runner = _Rounds(fixture, turns, options).runner
         return run_pedantic(fixture, call, **options)
 
     fixture_type._raw, fixture_type._raw_pedantic = plain, pedantic
@@ -173,10 +176,11 @@ class _Rounds:
         self._done += 1
         timed = self._done - self._options["warmup_rounds"]
         if timed == 0:
-            self._turns.report(None)
+            self._turns.report(None, 1)
         elif timed > 0:
             self._times.append(seconds)
             last = timed == self._options["rounds"]
             if last or len(self._times) == self._turns.calls:
                 times, self._times = self._times, []
-                self._turns.report(sum(times) / len(times), last=last)
+                calls = len(times) * self._options["iterations"]
+                self._turns.report(fmean(times), calls, last=last)

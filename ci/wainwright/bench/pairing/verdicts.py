@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import fmean, median
 from typing import NamedTuple
 
@@ -22,7 +22,6 @@ MIN_PAIRS = 6
 """A process can be lucky for its whole life, and fewer pairs can all agree by chance."""
 # Any value is valid. This one gives nearly the narrowest intervals from 6 to 20 pairs.
 _PRECISION = 0.2
-_ERRATIC = 0.2
 _WIDEST = math.log(1e6)
 
 
@@ -44,34 +43,6 @@ class Estimate:
     verdict: str
     settled: bool
     """The whole interval is on one side of each threshold, so more pairs would add nothing."""
-
-
-def sample(base: Sequence[float], head: Sequence[float], *, crowded: bool = False) -> float:
-    """Slices that ran next to each other met the same machine. Trimming drops the rest.
-
-    `crowded` says that both sides' threads waited for cores. A thread that waits can hold up all
-    the others in most turns, and then only the fastest turn tells the code's speed.
-    """
-    ratios = sorted(_log_ratios(base, head))
-    sides = [list(map(math.log, times)) for times in (base, head)]
-    if crowded and min(map(_deviation, (ratios, *sides))) > _ERRATIC:
-        return math.log(min(head) / min(base))
-    cut = round(len(ratios) / 5)
-    return fmean(ratios[cut : len(ratios) - cut])
-
-
-def scatter(base: Sequence[float], head: Sequence[float]) -> float:
-    """How far a pair's turns disagree. It is blind to which side is faster."""
-    return _deviation(_log_ratios(base, head))
-
-
-def _deviation(values: Sequence[float]) -> float:
-    middle = median(values)
-    return fmean([abs(each - middle) for each in values])
-
-
-def _log_ratios(base: Sequence[float], head: Sequence[float]) -> list[float]:
-    return [math.log(head[turn] / base[turn]) for turn in range(min(len(base), len(head)))]
 
 
 def mean_interval(samples: Sequence[float], risk: float) -> Interval:
@@ -130,3 +101,18 @@ def estimate(samples: Sequence[float], threshold: float, compared: int) -> Estim
         large = high > math.log1p(threshold + MARGIN)
         verdict, settled = "noisy" if large else "inconclusive", False
     return Estimate(math.exp(centre), math.exp(low), math.exp(high), verdict, settled)
+
+
+def overruling(crowded: Estimate, one_core: Estimate) -> Estimate | None:
+    """The second estimate, where it knows better than that from threads which waited for cores.
+
+    One core shows how much work a call is, and not how well that is shared out. So it never gives
+    "same", and clears nothing that the threads show to have slowed down.
+    """
+    if crowded.verdict in ("slower", "faster") or one_core.verdict == "noisy":
+        return None
+    if one_core.verdict == "slower":
+        return one_core
+    if crowded.verdict == "noisy" and (crowded.low or 0) <= 1:
+        return replace(one_core, verdict="inconclusive")
+    return None

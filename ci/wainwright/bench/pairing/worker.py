@@ -44,14 +44,16 @@ class Suite:
     """The seconds that a side may take over one answer."""
 
 
-def _die_with_parent() -> None:
+def _prepare(core: int | None) -> None:
     ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
     # A group of its own, so that the processes which it starts are stopped with it.
     os.setpgid(0, 0)
+    if core is not None:
+        os.sched_setaffinity(0, {core})
 
 
 class Worker:
-    def __init__(self, side: Side, suite: Suite, seed: int) -> None:
+    def __init__(self, side: Side, suite: Suite, seed: int, core: int | None) -> None:
         self.alive = True
         self._patience = suite.patience
         self._output = tempfile.TemporaryFile()  # noqa: SIM115
@@ -70,7 +72,7 @@ class Worker:
                 stdout=self._output,
                 stderr=self._output,
                 pass_fds=[theirs.fileno()],
-                preexec_fn=_die_with_parent,  # noqa: PLW1509
+                preexec_fn=lambda: _prepare(core),  # noqa: PLW1509
             )
         ours.settimeout(suite.patience)
         self._channel = Channel(ours)
