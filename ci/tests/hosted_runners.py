@@ -121,15 +121,15 @@ class WorkflowRun:
     def _steps(self, name, steps, values, env):
         for step in steps:
             action = step.get("uses", "").partition("@")[0].rpartition("/")[2]
-            is_set_up = action in ("setup-python", "cache") or step.get("name") == "Install"
+            is_set_up = action in ("setup-python", "cache") or "Install" in step.get("name", "")
             if is_set_up or not is_wanted(step, values, self.results[name] == "success"):
                 continue
             inputs, more = (
                 {k: fill(v, values) for k, v in step.get(table, {}).items()}
                 for table in ("with", "env")
             )
-            if action == "wainwright":
-                shared = self._read("actions/wainwright/action.yml")
+            if step.get("uses", "").startswith("./"):
+                shared = self._read(f"../{step['uses']}/action.yml")
                 given = {f"inputs.{key}": inputs.get(key, "") for key in shared["inputs"]}
                 self._steps(name, shared["runs"]["steps"], values | given, more)
             elif action:
@@ -137,15 +137,16 @@ class WorkflowRun:
                     inputs, self.folder / name / "checkout"
                 )
             else:
-                self._command(name, step["run"], env | more)
+                self._command(name, step["run"], env | more, step.get("shell"))
 
-    def _command(self, name, script, env):
+    def _command(self, name, script, env, shell=None):
         machine = self.folder / name
+        env = env | {"GITHUB_RUN_ATTEMPT": str(self.values["github.run_attempt"])}
         own = {k: v for k, v in os.environ.items() if not k.startswith(("PYTEST_", "WAINWRIGHT_"))}
         own["PATH"] = f"{Path(sys.executable).parent}:{own['PATH']}"
         own["XDG_CACHE_HOME"] = str(machine / "temp/users-cache")
         done = subprocess.run(
-            ["bash", "-ec", script],
+            ["python", "-c", script] if shell == "python" else ["bash", "-ec", script],
             cwd=machine / "checkout",
             env=own | {"RUNNER_TEMP": str(machine / "temp")} | env,
             stdout=subprocess.PIPE,

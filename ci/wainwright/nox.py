@@ -17,6 +17,8 @@ __all__ = ["add_sessions"]
 
 _DESCRIPTIONS = {
     "build": "Build and audit the wheel for {cell}.",
+    "cibuildwheel": "Build and test the wheels for {platform} with cibuildwheel.",
+    "collect": "Label and record the wheels for {platform}.",
     "test": "Test the installed wheel for {cell}.",
     "gpu": "Test the installed wheel for {cell} on a GPU.",
     "bench": "Compare the speed of {cell} with the last published wheel.",
@@ -51,5 +53,6 @@ def _add(job: Job, root: Path) -> None:
             session.run(*command, *session.posargs)
 
     command = " ".join(str(job.settings and job.settings.command).split())
-    run.__doc__ = _DESCRIPTIONS[job.kind].format(cell=job.cell and job.cell.name, command=command)
+    cell = job.cell and job.cell.name
+    run.__doc__ = _DESCRIPTIONS[job.kind].format(cell=cell, platform=job.platform, command=command)
     nox.session(name=job.name, python=False, tags=list(job.groups), default=False)(run)

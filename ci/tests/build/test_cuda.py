@@ -1,5 +1,6 @@
 """CUDA builds with the real nvcc. Nothing here needs a GPU."""
 
+import json
 import re
 import shutil
 import subprocess
@@ -161,6 +162,10 @@ def test_the_example_finds_cudart_where_no_toolkit_is(example, variant, librarie
     assert (b"libcudart.so." in member(example.wheel, ".abi3.so")) == (libraries != "static")
     with zipfile.ZipFile(example.wheel) as archive:
         assert any("libcudart" in name for name in archive.namelist()) == (libraries == "bundle")
+    document = member(example.wheel, ".cdx.json")
+    assert b"pkg:conda/cuda-nvcc-impl@" in document
+    bundled = [each["name"] for each in json.loads(document)["components"]]
+    assert bundled == ["cuda-cudart"] * (libraries == "bundle")
 
 
 @pytest.mark.slow

@@ -22,6 +22,7 @@ from wainwright.workflow.render import scalar
 
 EVERYTHING = """
     variants = ["cpu", "cuda12.9"]
+    platforms = ["musllinux_aarch64", "manylinux_s390x", "macosx_x86_64", "win_arm64"]
     build.git = true
     bench.suite = "speed"
     publish = { to = "s3://bucket/wheels", url = "https://wheels.example.org", pypi = true }

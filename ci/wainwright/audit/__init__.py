@@ -29,7 +29,9 @@ def audit(path: Path, expected: Expectations) -> list[str]:
                 _collect(check, problems)
             if not is_specifier(text := wheel.metadata.get("Requires-Python", "")):
                 problems.append(f"Requires-Python {text!r} is not a version specifier")
-            _collect(_binary_problems(wheel, expected), problems)
+            is_foreign = expected.is_foreign
+            found = load_problems(wheel) if is_foreign else _binary_problems(wheel, expected)
+            _collect(found, problems)
     except BadWheelError as error:
         problems.append(str(error))
     return list(dict.fromkeys(problems))

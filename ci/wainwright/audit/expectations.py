@@ -25,6 +25,8 @@ class Expectations:
     """Whether one is allowed, as in the many wheels that are built elsewhere with one."""
     any_torch: bool = False
     """Whether the project answers itself for the torch that its wheel is installed with."""
+    is_foreign: bool = False
+    """If cibuildwheel built it, its binaries must only load, as for `publish`."""
 
 
 def for_cell(project: Project, cell: Cell) -> Expectations:

@@ -162,8 +162,7 @@ class Builder:
                 self.scratch.remember(key, entry.name)
                 if inputs.is_repeatable:
                     cache.remember(key, entry.name)
-        commit = self.source.commit if self.project.config.build.stamp_commit else None
-        stamp = commit.sha + "-dirty" * commit.dirty if commit else None
+        stamp = stamp_of(self.project, self.source)
         return Built(
             cell=inputs.cell,
             wheel=next(entry.glob("*.whl")),
@@ -235,6 +234,11 @@ class Builder:
             else f"`wainwright shell {name}` opens a shell in the failed build."
         )
         raise CommandError(f"{name} did not build", "build", tip=tip, source=steps.project)
+
+
+def stamp_of(project: Project, source: Source) -> str | None:
+    commit = source.commit if project.config.build.stamp_commit else None
+    return commit.sha + "-dirty" * commit.dirty if commit else None
 
 
 def _answer(space: Workspace) -> _Answer:

@@ -166,7 +166,7 @@ def verify(
             url,
             logs=Path("build", "logs", "verify"),
             channels=[channel] if channel else layout.CHANNELS,
-            matrix=(project.name, select_cells(project)) if project else None,
+            matrix=(project.name, select_cells(project, every_platform=True)) if project else None,
             old_files=Skip.OLD_FILES not in skipped,
             install=Skip.INSTALL not in skipped,
         ):

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from wainwright.config.cells import Cell
     from wainwright.config.project import Project
     from wainwright.jobs.context import Context
+    from wainwright.jobs.graph import Jobs
 
 
 def option(usage: str, help: str, default: object = None, **more: Any) -> Any:
@@ -49,9 +50,21 @@ def current_project() -> "Project":
     return load_project(Path.cwd())
 
 
+def on_this_machine(jobs: "Jobs", cells: Sequence["Cell"]) -> list["Cell"]:
+    """Without the platforms for which cibuildwheel cannot run here."""
+    from wainwright.jobs.planning import obstacle
+
+    kept = list(cells)
+    for job in jobs:
+        if job.kind == "cibuildwheel" and set(job.cells) & set(cells) and (why := obstacle(job)):
+            note(f"{job.platform} is left out of this dev release, because {why}.")
+            kept = [cell for cell in kept if cell not in job.cells]
+    return kept
+
+
 def buildable(context: "Context", cells: Sequence["Cell"]) -> Sequence["Cell"]:
     """Without the CUDA cells that need an nvcc which this machine lacks, if that leaves any."""
-    lacking = [cell for cell in cells if context.environment(cell).lacks_nvcc]
+    lacking = [cell for cell in cells if cell.variant.cuda and context.environment(cell).lacks_nvcc]
     for cell in lacking:
         note(f"This machine has no nvcc {cell.variant.cuda}, so {cell.variant.name} is left out.")
     return [cell for cell in cells if cell not in lacking] or cells

@@ -47,7 +47,7 @@ def release(
     project = current_project()
     whole, named = (
         listing.list_jobs(project),
-        select_cells(project, python or (), variant or (), torch or ()),
+        select_cells(project, python or (), variant or (), torch or (), every_platform=True),
     )
     asked = Options(builder=builder, workers=workers, reuse=True, accept=accept, site=to)
     with open_context(project, asked) as context:
@@ -55,17 +55,19 @@ def release(
         channel: Literal["stable", "dev"] = "stable" if is_stable else "dev"
         required = subgraphs.built_cells(whole, whole.required(channel))
         cells: Sequence[Cell] = [cell for cell in named if cell in required]
-        if not cells:
+        if all(cell.target for cell in cells):
             raise UsageError(
                 f"no job of these cells is required for {channel}, so there is nothing to release",
                 tip="See `required` under [jobs].",
             )
         if not (everything or python or is_stable):
             cells = _for_running_python(cells)
+        cells = cells if is_stable else options.on_this_machine(whole, cells)
         cells = cells if variant else buildable(context, cells)
         if is_stable and context.pypi:
             _check_pypi(context.pypi, project.config.publish.pypi_variant, cells)
-        missing = [cell.name for cell in select_cells(project) if is_stable and cell not in cells]
+        matrix = select_cells(project, every_platform=True)
+        missing = [cell.name for cell in matrix if is_stable and cell not in cells]
         if missing:
             note(
                 f"This stable release lacks {', '.join(missing)}. `verify` fails until it has them."
@@ -91,7 +93,7 @@ def _for_running_python(cells: Sequence["Cell"]) -> list["Cell"]:
     from wainwright.config.matrix import nearest_cell
     from wainwright.config.names import running_python
 
-    own = [cell for cell in cells if cell.python == running_python()]
+    own = [cell for cell in cells if cell.python == running_python() and not cell.target]
     chosen = nearest_cell(own or cells).python
     if not own:
         note(f"Python {running_python()} is not in the matrix, so {chosen} is used.")

@@ -50,7 +50,7 @@ def matrix(
     from wainwright.config.matrix import absent_cells, select_cells
 
     project = current_project()
-    cells = select_cells(project, python or (), variant or (), torch or ())
+    cells = select_cells(project, python or (), variant or (), torch or (), every_platform=True)
     if not as_json:
         out.print("\n".join(cell.name for cell in cells))
         for reason in dict.fromkeys(absent_cells(project).values()):

@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from wainwright.build.source import read_source
+from wainwright.cli.starter_platforms import proposed_platforms
 from wainwright.config import torch
 from wainwright.config.matrix import select_cells
 from wainwright.config.project import Project, load_project
@@ -25,6 +26,15 @@ def torch_matrix(project: Project, *, has_cuda: bool) -> tuple[str, str]:
     has_cpu = not has_cuda or "CppExtension" in project.build_text
     variants = ["cpu"] * has_cpu + [f"cuda{cuda}"] * has_cuda
     return f"variants = {json.dumps(variants)}", f"torch = {json.dumps(list(map(str, series)))}"
+
+
+def _platforms(project: Project, *, has_cuda: bool) -> str:
+    found = [each.name for each in proposed_platforms(project)]
+    if has_cuda or project.config.torch:
+        today = f"\n# cibuildwheel now builds {', '.join(found)}." if found else ""
+        return f'# That takes "cpu" among the variants, and no `torch`.{today}'
+    examples = ["manylinux_aarch64", "macosx_arm64", "win_amd64"]
+    return f"{'' if found else '# '}platforms = {json.dumps(found or examples)}"
 
 
 def write_starter(folder: Path) -> Path:
@@ -47,6 +57,7 @@ def write_starter(folder: Path) -> Path:
     text = _TEMPLATE.read_text(encoding="utf-8").format(
         pythons=json.dumps(list(dict.fromkeys(str(cell.python) for cell in cells))),
         variants=variants,
+        platforms=_platforms(project, has_cuda=has_cuda),
         first=cells[0].python.tag,
         test="\n".join(line if untested else f"# {line}" for line in _TEST),
     )

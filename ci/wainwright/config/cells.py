@@ -8,6 +8,7 @@ from packaging.version import Version
 
 from wainwright.config.names import Python, architecture_number
 from wainwright.config.settings import Config, CudaLibraries, VariantSettings
+from wainwright.config.targets import Platform, manylinux
 from wainwright.config.torch import Torch
 
 
@@ -33,21 +34,25 @@ class Cell:
     variant: Variant
     machine: str
     torch: Torch | None = None
+    target: Platform | None = None
+    """One of `platforms`, for a cell that cibuildwheel builds and wainwright does not."""
 
     @property
     def name(self) -> str:
+        if self.target:
+            return f"{self.python.tag}-{self.variant.name}-{self.target}"
         suffix = "" if self.machine == "x86_64" else f"-{self.machine}"
         torch = f"-torch{self.torch}" if self.torch else ""
         return f"{self.python.tag}-{self.variant.name}{torch}{suffix}"
 
     @property
     def platform(self) -> str:
-        return f"linux-{self.machine}"
+        return self.target.name if self.target else f"linux-{self.machine}"
 
     @property
     def identifier(self) -> str:
         """cibuildwheel's name for this Python and platform."""
-        return f"{self.python.tag}-manylinux_{self.machine}"
+        return f"{self.python.tag}-{self.target or manylinux(self.machine)}"
 
     def supported_tags(self, platforms: Sequence[str]) -> list[tags.Tag]:
         """What this cell's Python installs on these platforms, the best first."""
@@ -58,8 +63,8 @@ class Cell:
         ]
 
     def accepts(self, wheel_tags: Iterable[tags.Tag]) -> bool:
-        offered = set(wheel_tags)
-        platforms = [tag.platform for tag in offered if tag.platform.endswith(f"_{self.machine}")]
+        offered, own = set(wheel_tags), self.target or manylinux(self.machine)
+        platforms = [tag.platform for tag in offered if own.accepts(tag.platform)]
         return not offered.isdisjoint(self.supported_tags([*platforms, "any"]))
 
 

@@ -10,6 +10,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+import cibuildwheel
 from cibuildwheel.environment import EnvironmentAssignmentRaw, ParsedEnvironment
 from cibuildwheel.errors import FatalError
 from cibuildwheel.options import (
@@ -23,9 +24,13 @@ from cibuildwheel.platforms.linux import get_python_configurations
 from cibuildwheel.util.helpers import prepare_command
 
 from wainwright.config.cells import Cell
+from wainwright.config.names import PYTHONS
 from wainwright.config.project import Project
+from wainwright.config.targets import PLATFORMS, Platform, System
 from wainwright.util.errors import UsageError
 
+REQUIREMENT = f"cibuildwheel[uv]=={'.'.join(cibuildwheel.__version__.split('.')[:2])}.*"
+"""For other machines: the series whose settings and log wainwright can read."""
 _MAX_NESTING = 8
 _DEFAULT_IMAGE = "manylinux_2_28"
 _TABLE = ShlexTableFormat(sep="; ", pair_sep=":", allow_merge=False)
@@ -79,20 +84,23 @@ def expand(command: str, **places: str) -> str:
 
 
 class Recipes:
-    def __init__(self, project: Project) -> None:
+    def __init__(
+        self, project: Project, system: System = "linux", variables: Mapping[str, str] | None = None
+    ) -> None:
         trusted = project.root / project.config.package
         arguments = replace(CommandLineArguments.defaults(), package_dir=trusted)
         self._root = project.root
+        self._platforms = {each.name for each in project.config.platforms}
         self._image = project.config.build.image
         # `environment-pass` must find nothing to hand to untrusted code.
-        env = {} if project.untrusted else dict(os.environ)
+        env = {} if project.untrusted else {**os.environ, **(variables or {})}
         if self._image:
             # Lets cibuildwheel turn a short name, such as manylinux2014, into its pinned image.
             env[f"CIBW_MANYLINUX_{os.uname().machine.upper()}_IMAGE"] = self._image
         in_file = "cibuildwheel" in project.pyproject.get("tool", {})
         self._is_configured = in_file or any(name.startswith("CIBW_") for name in os.environ)
         with self._reading():
-            self._options = Options("linux", arguments, env)
+            self._options = Options(system, arguments, env)
 
     @contextlib.contextmanager
     def _reading(self) -> Iterator[None]:
@@ -104,6 +112,32 @@ class Recipes:
     def selects(self, cell: Cell) -> bool:
         with self._reading():
             return self._options.globals.build_selector(cell.identifier)
+
+    @property
+    def has_settings(self) -> bool:
+        """Whether its file has settings for this system. Any count as being for Linux."""
+        reader = self._options.reader
+        own = (
+            reader.config_options if reader.platform == "linux" else reader.config_platform_options
+        )
+        return bool(own)
+
+    def platforms(self, arch: str) -> set[Platform]:
+        """Those for which it builds some CPython, on a machine of this architecture."""
+        ours = [each for each in PLATFORMS if each.system == self._options.platform]
+        with self._reading():
+            archs = self._options.reader.get("archs", option_format=ListFormat(sep=" "))
+            selects = self._options.globals.build_selector
+        meanings = {"auto": [arch, *["x86"] * (arch == "AMD64")], "native": [arch]}
+        meanings |= {"auto64": [arch], "auto32": ["x86", *["i686"] * (arch == "x86_64")]}
+        meanings["all"] = [each.arch for each in ours]
+        words = re.split(r"[\s,]+", archs or "auto")
+        wanted = {each.lower() for word in words for each in meanings.get(word, [word])}
+        return {
+            each
+            for each in ours
+            if each.arch.lower() in wanted and any(selects(f"{p.tag}-{each}") for p in PYTHONS)
+        }
 
     def unused(self) -> list[str]:
         """A sentence on each thing that these settings ask for and wainwright does not do."""
@@ -121,11 +155,12 @@ class Recipes:
         made = re.compile(rf"cp\d+t?-manylinux_{os.uname().machine}")
         others = (each.identifier for each in wanted if not made.fullmatch(each.identifier))
         said = [f"wainwright does not use cibuildwheel's `{name}`." for name in changed]
-        if kinds := sorted({re.sub(r"^cp\w+-|\d[\d_]*(?=-)", "", each) for each in others}):
+        kinds = {re.sub(r"^cp\w+-|\d[\d_]*(?=-)", "", each) for each in others} - self._platforms
+        if kinds:
             said.append(
-                f"cibuildwheel's settings also ask for {', '.join(kinds)}, which are not built:"
-                " wainwright builds manylinux wheels for CPython on this machine's architecture."
-                " Leave them out with `skip` or `archs`, or build them with cibuildwheel."
+                f"cibuildwheel's settings also ask for {', '.join(sorted(kinds))}, which are not"
+                " built. List those for CPython under `platforms`, or leave them out with `skip`"
+                " or `archs`."
             )
         return said
 

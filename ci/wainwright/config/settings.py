@@ -25,6 +25,7 @@ from wainwright.config.fields import (
     Table,
 )
 from wainwright.config.names import Python, parse_architecture, parse_variant
+from wainwright.config.targets import Platform, System, parse_platform
 from wainwright.config.torch import Torch
 
 FILE_NAME = "wainwright.toml"
@@ -122,9 +123,6 @@ class Publish(Table):
         return next(sites, None), next(filter(is_pypi, named), None)
 
 
-System = Literal["linux", "windows", "macos"]
-
-
 def _spelled(pattern: str, what: str) -> AfterValidator:
     def check(text: str) -> str:
         if not re.fullmatch(pattern, text, re.ASCII):
@@ -216,6 +214,7 @@ class Config(Table):
     variants: Annotated[OneOrMore[_Variant], Field(min_length=1)] = ("cpu",)
     torch: OneOrMore[Annotated[Torch, PlainValidator(Torch.parse)]] = ()
     torch_index: str | None = None
+    platforms: OneOrMore[Annotated[Platform, PlainValidator(parse_platform)]] = ()
     exclude: OneOrMore[str] = ()
     build: Build = Build()
     cuda: VariantSettings = VariantSettings()
@@ -226,6 +225,15 @@ class Config(Table):
     ci: Ci = Ci()
     jobs: dict[str, JobSettings] = Field(default_factory=dict)
     bot: Bot = Bot()
+
+    @field_validator("platforms")
+    @classmethod
+    def _only_for_the_cpu(cls, platforms: tuple[Platform, ...], info: Any) -> tuple[Platform, ...]:
+        if platforms and info.data.get("torch"):
+            raise ValueError("cibuildwheel cannot build for each series of `torch`. Drop one key.")
+        if platforms and "cpu" not in info.data.get("variants", ["cpu"]):
+            raise ValueError('these get only the "cpu" variant. Add it to `variants`.')
+        return platforms
 
     @field_validator("variant", mode="before")
     @classmethod

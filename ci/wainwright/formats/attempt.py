@@ -16,6 +16,7 @@ State = Literal[
 UNDERWAY: tuple[State, ...] = ("waiting", "running")
 RECORD, LOG, TESTED = "attempt.json", "job.log", "tested.json"
 LEEWAY_REPORT, BENCH_REPORT = "leeway.json", "bench.json"
+CIBUILDWHEEL_LOG = "cibuildwheel.log"
 
 
 class Attempt(BaseModel, frozen=True):

@@ -26,7 +26,7 @@ _CAUSES = [
         r"^Fatal Python error: |^terminate called",
         r"command not found|: \d+: .* not found$",
         rf"^=* ?{_PYTEST_SUMMARY}",
-        r"^ERROR: |^(auditwheel: )?error: |^[\w.]+Error: ",
+        r"^ERROR: |^(auditwheel: )?error: |^[\w.]+Error(: |$)",
     )
 ]
 _TIPS = [

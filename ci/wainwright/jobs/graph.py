@@ -8,12 +8,15 @@ from fnmatch import fnmatchcase
 from typing import Literal
 
 from wainwright.config.cells import Cell
-from wainwright.config.settings import JobSettings, System
+from wainwright.config.settings import JobSettings
+from wainwright.config.targets import Platform, System
 from wainwright.formats.layout import Channel
 from wainwright.util.errors import UsageError
 
 Kind = Literal[
     "build",
+    "cibuildwheel",
+    "collect",
     "test",
     "gpu",
     "bench",
@@ -45,16 +48,42 @@ class Job:
     may_skip: bool = False
     """Whether it is required only where it can run."""
     cell: Cell | None = None
+    cells: tuple[Cell, ...] = ()
+    """Those of one platform, for its `cibuildwheel` and `collect` jobs."""
     settings: JobSettings | None = None
     """A command job's own table."""
 
     @property
     def may_be_absent(self) -> bool:
-        """Windows and macOS leave no attempt. The workflow itself waits for their jobs."""
-        return self.may_skip or self.os != "linux"
+        return self.may_skip or not self.leaves_attempt
+
+    @property
+    def leaves_attempt(self) -> bool:
+        """A command on Windows or macOS leaves none. The workflow itself waits for it."""
+        return self.os == "linux" or self.kind != "command"
+
+    @property
+    def platform(self) -> Platform | None:
+        return self.cells[0].target if self.cells else None
+
+    @property
+    def built_cells(self) -> tuple[Cell, ...]:
+        """Those whose finished wheels it leaves."""
+        if self.kind == "build" and self.cell:
+            return (self.cell,)
+        return self.cells if self.kind == "collect" else ()
 
     def answers_to(self, word: str) -> bool:
         return word == EVERYTHING or word in self.groups or fnmatchcase(self.name, word)
+
+
+def wheel_job(cell: Cell) -> str:
+    """The job that leaves the cell's finished wheel."""
+    return f"collect-{cell.target}" if cell.target else f"build-{cell.name}"
+
+
+def cibuildwheel_job(platform: Platform) -> str:
+    return f"cibuildwheel-{platform}"
 
 
 class UnknownJobError(UsageError):

@@ -9,7 +9,17 @@ from wainwright.config.cells import Cell
 from wainwright.config.matrix import nearest_cell, select_cells
 from wainwright.config.project import Project
 from wainwright.config.settings import NAME, Config, JobSettings
-from wainwright.jobs.graph import EVERYTHING, LABEL, PUBLISH, Job, Jobs, Kind, UnknownJobError
+from wainwright.jobs.graph import (
+    EVERYTHING,
+    LABEL,
+    PUBLISH,
+    Job,
+    Jobs,
+    Kind,
+    UnknownJobError,
+    cibuildwheel_job,
+    wheel_job,
+)
 from wainwright.util.errors import UsageError
 from wainwright.util.text import nearest
 
@@ -21,7 +31,7 @@ _SHARED_KEYS = {"needs", "groups", "timeout", "runner", "required"}
 
 
 def list_jobs(project: Project) -> Jobs:
-    return make_jobs(project.config, select_cells(project))
+    return make_jobs(project.config, select_cells(project, every_platform=True))
 
 
 def make_jobs(config: Config, cells: Sequence[Cell]) -> Jobs:
@@ -46,13 +56,15 @@ def publish_job(config: Config, needs: Iterable[str] = ()) -> Job:
     return _adjusted(job, config.jobs.get(PUBLISH, JobSettings()))
 
 
-def _matrix_jobs(config: Config, cells: Sequence[Cell]) -> Iterator[Job]:
+def _matrix_jobs(config: Config, every: Sequence[Cell]) -> Iterator[Job]:
     def stage(kind: Kind, cell: Cell, timeout: float) -> Job:
         name, needs = f"{kind}-{cell.name}", () if kind == "build" else (f"build-{cell.name}",)
         return Job(name=name, kind=kind, needs=needs, groups=(kind,), timeout=timeout, cell=cell)
 
+    cells = [cell for cell in every if not cell.target]
     home = nearest_cell(cells, config.ci.python)
     yield from (stage("build", cell, config.build.timeout) for cell in cells)
+    yield from _platform_jobs(config, every)
     yield from (stage("test", cell, config.test.timeout) for cell in cells)
     for cell in gpu_cells(config, cells):
         yield replace(stage("gpu", cell, config.test.timeout), may_skip=True)
@@ -61,6 +73,26 @@ def _matrix_jobs(config: Config, cells: Sequence[Cell]) -> Iterator[Job]:
     yield Job(
         name="sdist", kind="sdist", timeout=config.build.timeout, required="stable", cell=home
     )
+
+
+def _platform_jobs(config: Config, every: Sequence[Cell]) -> Iterator[Job]:
+    for platform in dict.fromkeys(cell.target for cell in every if cell.target):
+        cells = tuple(cell for cell in every if cell.target == platform)
+        yield Job(
+            name=cibuildwheel_job(platform),
+            kind="cibuildwheel",
+            groups=("cibuildwheel",),
+            timeout=config.build.timeout + config.test.timeout,
+            os=platform.system,
+            cells=cells,
+        )
+        yield Job(
+            name=wheel_job(cells[0]),
+            kind="collect",
+            needs=(cibuildwheel_job(platform),),
+            groups=("collect",),
+            cells=cells,
+        )
 
 
 def gpu_cells(config: Config, cells: Sequence[Cell]) -> list[Cell]:

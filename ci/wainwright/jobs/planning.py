@@ -1,18 +1,25 @@
 """Decides what a run does, and in which order."""
 
+import platform
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from wainwright.config.cells import Cell
+from wainwright.config.targets import is_native
 from wainwright.formats.attempt import Attempt
 from wainwright.jobs.graph import Job, Jobs
-from wainwright.util.machine import has_gpu
+from wainwright.util.machine import emulates, has_container_engine, has_gpu
 
 
 def obstacle(job: Job) -> str | None:
     """Why this machine cannot run the job."""
     if job.os != "linux":
         return f"it needs {'Windows' if job.os == 'windows' else 'macOS'}"
+    if job.kind == "cibuildwheel" and job.platform:
+        if not is_native(arch := job.platform.arch, platform.machine()) and not emulates(arch):
+            return f"it needs {arch}, or QEMU for that"
+        if not has_container_engine():
+            return "it needs Docker or Podman"
     container = job.settings and job.settings.container
     if (job.kind == "gpu" or (container and container.gpus)) and not has_gpu():
         return "this machine has no GPU"

@@ -53,7 +53,7 @@ def plan_with_history(
         attempt = latest.get(job.name)
         if not attempt or attempt.state != "passed":
             return False
-        is_built = job.kind in ("build", "sdist")
+        is_built = job.kind in ("build", "sdist", "cibuildwheel", "collect")
         return not is_built or (attempt.inputs == inputs() and artifacts.has_files(attempt))
 
     names = plan(jobs, chosen, is_done)

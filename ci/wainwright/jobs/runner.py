@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from wainwright.config import torch
 from wainwright.config.settings import Config
 from wainwright.formats.attempt import Attempt
-from wainwright.jobs import locking, releasing, shell, stages
+from wainwright.jobs import locking, other_platforms, releasing, shell, stages
 from wainwright.jobs.context import Context
 from wainwright.jobs.graph import Job, Jobs, Kind
 from wainwright.jobs.limits import limit_own_memory
@@ -18,6 +18,8 @@ from wainwright.util.machine import machine_capacity
 
 _WORK: dict[Kind, Callable[[Context, Task], Outcome]] = {
     "build": stages.build,
+    "cibuildwheel": other_platforms.run_cibuildwheel,
+    "collect": other_platforms.collect,
     "sdist": stages.sdist,
     "test": stages.test,
     "gpu": stages.test,

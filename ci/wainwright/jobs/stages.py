@@ -10,6 +10,7 @@ from pathlib import Path
 
 from packaging.tags import Tag
 from packaging.utils import parse_wheel_filename
+from packaging.version import Version
 
 from wainwright.audit import libtorch
 from wainwright.audit.binaries import read_binaries
@@ -103,13 +104,17 @@ def _build_own(context: Context, task: Task) -> tuple[Path, str]:
         said.append("reproducible")
     log.info("auditing")
     left_out.check_package_data(context.project, context.source, built.wheel)
-    name, version, _, _ = parse_wheel_filename(built.wheel.name)
-    if not (options.keep_version or versions.is_computed(context.project, version)):
-        version = versions.commit_version(name, version, context.source.commit)
-    expected = for_cell(context.project, built.cell)
+    version, expected = version_of(context, built.wheel), for_cell(context.project, built.cell)
     own = replace(built, cell=task.cell)
     wheel = output.finish(own, context.source, version, expected, context.cache, task.folder)
     return wheel, ", ".join(said)
+
+
+def version_of(context: Context, built: Path) -> Version:
+    name, version, _, _ = parse_wheel_filename(built.name)
+    if context.options.keep_version or versions.is_computed(context.project, version):
+        return version
+    return versions.commit_version(name, version, context.source.commit)
 
 
 def _build_for_torch(context: Context, task: Task) -> Built:

@@ -7,7 +7,7 @@ from wainwright.config.cells import Cell
 from wainwright.config.matrix import nearest_cell
 from wainwright.config.settings import Config
 from wainwright.formats.layout import Channel
-from wainwright.jobs.graph import LABEL, PUBLISH, Job, Jobs
+from wainwright.jobs.graph import LABEL, PUBLISH, Job, Jobs, wheel_job
 from wainwright.jobs.listing import publish_job
 from wainwright.jobs.planning import obstacle
 from wainwright.util.errors import WainwrightError
@@ -21,9 +21,10 @@ def narrowed(jobs: Jobs, cells: Collection[Cell]) -> Jobs:
     home = nearest_cell(cells)
     names = {job.name: f"bench-{home.name}" if job.kind == "bench" else job.name for job in jobs}
     left_out = {j.name for j in jobs if j.kind in ("build", "test", "gpu") and j.cell not in cells}
+    left_out |= {job.name for job in jobs if job.cells and set(cells).isdisjoint(job.cells)}
 
     def narrow(job: Job) -> Job:
-        builds = [name for name in job.needs if jobs[name].kind == "build"]
+        builds = [name for name in job.needs if jobs[name].built_cells or jobs[name].cells]
         needs = [name for name in job.needs if name not in left_out]
         if job.kind == "bench":
             needs = [f"build-{home.name}", *(name for name in needs if name not in builds)]
@@ -35,13 +36,14 @@ def narrowed(jobs: Jobs, cells: Collection[Cell]) -> Jobs:
             needs=tuple(names[name] for name in needs),
             required=job.name not in left_out and job.required,
             cell=home if job.kind in ("bench", "sdist") else job.cell,
+            cells=tuple(cell for cell in job.cells if cell in cells) or job.cells,
         )
 
     return Jobs(map(narrow, jobs))
 
 
 def built_cells(jobs: Jobs, names: Collection[str]) -> list[Cell]:
-    return [job.cell for job in jobs if job.kind == "build" and job.cell and job.name in names]
+    return [cell for job in jobs if job.name in names for cell in job.built_cells]
 
 
 def for_wheels(whole: Jobs, cells: Collection[Cell]) -> tuple[Jobs, list[str]]:
@@ -59,7 +61,7 @@ def for_release(
     jobs = narrowed(whole, cells)
     required = jobs.required(channel)
     _check_runnable(jobs, required)
-    builds = [f"build-{cell.name}" for cell in cells]
+    builds = list(dict.fromkeys(map(wheel_job, cells)))
     tests = [name for name in required if jobs[name].kind == "test"]
     users = set(jobs.with_dependants(builds)).difference(jobs.with_needs(builds))
 
@@ -70,10 +72,10 @@ def for_release(
         return replace(job, needs=tuple(needs))
 
     label = Job(name=LABEL, kind="label", needs=tuple(builds), required=False)
-    others = [name for name in required if jobs[name].kind != "build"]
+    others = [name for name in required if not jobs[name].built_cells]
     publishing = list(_publishing(config, [*builds, LABEL, *others], cells))
     extended = list(map(extend, jobs))
-    place = sum(job.kind == "build" for job in jobs)
+    place = sum(job.kind in ("build", "cibuildwheel", "collect") for job in jobs)
     graph = Jobs([*extended[:place], label, *extended[place:], *publishing])
     return graph, graph.with_needs(job.name for job in publishing)
 
@@ -88,7 +90,7 @@ def for_promotion(config: Config, jobs: Jobs) -> tuple[Jobs, list[str]]:
 def _publishing(config: Config, needs: Sequence[str], cells: Sequence[Cell]) -> Iterator[Job]:
     """The wheels that are published are those of the builds among `needs`."""
     yield replace(publish_job(config, needs), required=False)
-    for build in dict.fromkeys((cell.variant, cell.torch) for cell in cells):
+    for build in dict.fromkeys((cell.variant, cell.torch) for cell in cells if not cell.target):
         cell = nearest_cell(cell for cell in cells if (cell.variant, cell.torch) == build)
         name = f"verify-{cell.name}"
         yield Job(name=name, kind="verify", needs=(PUBLISH,), required=False, cell=cell)
@@ -99,7 +101,10 @@ def _check_runnable(jobs: Jobs, required: Sequence[str]) -> None:
         for need in jobs.with_needs([job.name]) if not job.may_be_absent else ():
             if reason := obstacle(jobs[need]):
                 through = "" if need == job.name else f" ({need})"
+                cure = 'set its `required` to false or "stable"'
+                if job.platform:
+                    cure = f'go without it: set required = false under [jobs."*-{job.platform}"]'
                 raise WainwrightError(
                     f"the release needs {job.name}, which cannot run here: {reason}{through}",
-                    tip='Release from the workflow, or set its `required` to false or "stable".',
+                    tip=f"Release from the workflow, or {cure}.",
                 )

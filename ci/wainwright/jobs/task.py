@@ -8,7 +8,7 @@ from wainwright.build.output import find_wheels
 from wainwright.config.cells import Cell
 from wainwright.formats.attempt import Attempt, State
 from wainwright.jobs import diagnose
-from wainwright.jobs.graph import LABEL, Job, Jobs
+from wainwright.jobs.graph import LABEL, Job, Jobs, wheel_job
 from wainwright.util.errors import UsageError, WainwrightError
 
 
@@ -48,7 +48,7 @@ class Task:
         """Under the release's version, if it has been given one."""
         if cell in self.wheels:
             return self.wheels[cell]
-        for name in (LABEL, f"build-{cell.name}"):
+        for name in (LABEL, wheel_job(cell)):
             attempt = self.attempts.get(name)
             if (
                 attempt
@@ -56,14 +56,14 @@ class Task:
                 and (found := find_wheels(attempt.folder, [cell]))
             ):
                 return found[cell]
-        raise WainwrightError(f"build-{cell.name} left no wheel", tip="Run that job again.")
+        raise WainwrightError(f"{wheel_job(cell)} left no wheel", tip="Run that job again.")
 
     def needed_files(self) -> list[Path]:
         """The wheels and sdists of the job's direct needs."""
-        found = []
+        found: list[Path] = []
         for need in (self.jobs[name] for name in self.job.needs):
-            if need.kind == "build" and need.cell:
-                found.append(self.wheel(need.cell))
+            if need.built_cells:
+                found += map(self.wheel, need.built_cells)
             elif need.name != LABEL and need.name in self.attempts:
                 folder = self.attempts[need.name].folder
                 found += sorted([*folder.glob("*.whl"), *folder.glob("*.tar.gz")])

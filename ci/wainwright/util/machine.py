@@ -40,6 +40,17 @@ def _cgroup_numbers(name: str) -> list[int]:
     return [] if "max" in words else [int(word) for word in words]
 
 
+def emulates(arch: str) -> bool:
+    """Whether the kernel hands that architecture's programs to QEMU."""
+    name = {"armv7l": "arm", "i686": "i386"}.get(arch, arch)
+    return Path(f"/proc/sys/fs/binfmt_misc/qemu-{name}").exists()
+
+
+@functools.cache
+def has_container_engine() -> bool:
+    return any(process.ask([name, "version"]).code == 0 for name in ("docker", "podman"))
+
+
 @functools.cache
 def has_gpu() -> bool:
     return process.ask(["nvidia-smi", "-L"]).output.startswith("GPU ")

@@ -6,12 +6,18 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from wainwright.config.settings import System
+from wainwright.config.targets import System, is_native
 from wainwright.jobs.graph import Job, Jobs
 from wainwright.jobs.matrices import Matrix, matrices
 from wainwright.util.errors import UsageError
 
 _USUAL = {"linux": "ubuntu-24.04", "windows": "windows-2025", "macos": "macos-15"}
+_BY_ARCH = {
+    ("linux", "aarch64"): "ubuntu-24.04-arm",
+    ("linux", "armv7l"): "ubuntu-24.04-arm",
+    ("macos", "x86_64"): "macos-15-intel",
+    ("windows", "ARM64"): "windows-11-arm",
+}
 _GITHUBS = re.compile(r"(ubuntu|windows|macos)-(latest|slim|[\d.]+)(-(arm|intel|x?large))?")
 _SET_UP_MINUTES = 10
 _MAX_CELLS = 256
@@ -46,6 +52,15 @@ class Hosted:
     def is_own(self) -> bool:
         """Whether the runner may be the project's own. Any label that is not GitHub's may be."""
         return len(self.labels) > 1 or not _GITHUBS.fullmatch(self.labels[0])
+
+    @property
+    def needs_emulator(self) -> bool:
+        """A runner of the project's own must bring one, or be that kind of machine."""
+        platform, machine = self.job.platform, "aarch64" if "arm" in self.labels[0] else "x86_64"
+        is_foreign = (
+            platform and platform.system == "linux" and not is_native(platform.arch, machine)
+        )
+        return bool(is_foreign) and not self.is_own
 
     @property
     def minutes(self) -> int:
@@ -83,7 +98,7 @@ def hosted_jobs(jobs: Jobs, every: Jobs) -> list[Hosted]:
             else need
             for job in matrix.jobs
             for need in job.needs
-            if jobs[need].os == "linux"
+            if jobs[need].leaves_attempt
         )
         # A build goes on from the objects of an attempt that ran out of time.
         own = f"build-{_CELL}" if len(matrix.jobs) > 1 else first.name
@@ -95,7 +110,7 @@ def hosted_jobs(jobs: Jobs, every: Jobs) -> list[Hosted]:
         return Hosted(
             id=ids[matrix],
             matrix=matrix,
-            labels=first.runner or (usual_runner(first.os, every),),
+            labels=first.runner or (_runner_for(first, every),),
             needs=needs,
             downloads=tuple(dict.fromkeys([*downloads, *[own] * (first.kind == "build")])),
         )
@@ -111,6 +126,12 @@ def _ids(found: Sequence[Matrix]) -> dict[Matrix, str]:
         seen[stem] += 1
         ids[matrix] = stem if seen[stem] == 1 else f"{stem}_{seen[stem]}"
     return ids
+
+
+def _runner_for(job: Job, jobs: Jobs) -> str:
+    if job.kind == "cibuildwheel" and job.platform:
+        return _BY_ARCH.get((job.os, job.platform.arch), _USUAL[job.os])
+    return usual_runner(job.os, jobs)
 
 
 def usual_runner(system: System, jobs: Jobs) -> str:

@@ -8,7 +8,9 @@ from pathlib import Path
 
 import jinja2
 
+from wainwright.config import recipes
 from wainwright.config.project import Project
+from wainwright.formats.attempt import CIBUILDWHEEL_LOG
 from wainwright.jobs.graph import Jobs
 from wainwright.jobs.listing import list_jobs, publish_job
 from wainwright.jobs.matrices import SUMMARY, hosted
@@ -53,6 +55,9 @@ def render_workflows(project: Project) -> dict[str, str]:
         "home_runner": usual_runner("linux", every),
         "history": project.needs_git,
         "submodules": (project.root / ".gitmodules").is_file(),
+        "package": config.package,
+        "cibuildwheel": recipes.REQUIREMENT,
+        "cibuildwheel_log": CIBUILDWHEEL_LOG,
         "site": site_access(config),
         "hosted": jobs,
         "required": [each for each in jobs if each.matrix.required],
@@ -71,6 +76,8 @@ def render_workflows(project: Project) -> dict[str, str]:
         templates["workflows/bot.yml"] = "bot"
     if len(templates) < 3 + config.ci.bot:
         raise UsageError(f"bot.workflow: {config.bot.workflow} is the name of another workflow")
+    if any(job.platform for job in every):
+        templates["actions/wainwright/cibuildwheel/action.yml"] = "cibuildwheel"
     if values["labels"]:
         templates["actionlint.yaml"] = "actionlint"
     environment = _environment()
