@@ -11,13 +11,14 @@ import base64
 import hashlib
 import json
 import os
+import shlex
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -122,7 +123,7 @@ def speed(folder: Path, count: int, projects: int, rounds: int) -> bool:
     return our_one / peer_one <= MAX_TIME_RATIO
 
 
-def memory(folder: Path, megabytes: int) -> bool:
+def memory(folder: Path, megabytes: int, more: Sequence[str]) -> bool:
     subprocess.run(["git", "init", "--quiet", "--bare", folder / "site.git"], check=True)
     # The receiving git runs as our descendant and is measured with us, so it must stream too.
     with (folder / "site.git/config").open("a") as config:
@@ -130,8 +131,13 @@ def memory(folder: Path, megabytes: int) -> bool:
         config.write("[receive]\nunpackLimit=1\n[uploadpack]\nallowFilter=true\n")
     small, large = write_wheel(folder, "1"), write_wheel(folder, "2", megabytes)
     flat = True
-    for kind, to in (("folder", folder / "site"), ("git", f"git+{folder / 'site.git'}@pages")):
-        low, high = (run("wainwright", "publish", w, "--to", to).megabytes for w in (small, large))
+    places = {
+        "folder": ["--to", folder / "site"],
+        "git": ["--to", f"git+{folder / 'site.git'}@pages"],
+        **{each: shlex.split(each) for each in more},
+    }
+    for kind, options in places.items():
+        low, high = (run("wainwright", "publish", w, *options).megabytes for w in (small, large))
         print(
             f"Peak memory, {kind}: {low:.0f} MB for a 1 MB wheel, {high:.0f} MB for {megabytes} MB"
         )
@@ -145,10 +151,13 @@ def main() -> None:
     parser.add_argument("--projects", type=int, nargs="*", default=[1, 200])
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--large-wheel", type=int, default=500, metavar="MB")
+    parser.add_argument(
+        "--also", action="append", default=[], metavar="'--to SITE ...'", help="an empty site"
+    )
     options = parser.parse_args()
     # Memory goes first: a child's peak starts from this process's size when it was forked.
     with tempfile.TemporaryDirectory() as folder:
-        met = memory(Path(folder), options.large_wheel)
+        met = memory(Path(folder), options.large_wheel, options.also)
     for projects in options.projects:
         with tempfile.TemporaryDirectory() as folder:
             met &= speed(Path(folder), options.files, projects, options.rounds)

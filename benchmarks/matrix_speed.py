@@ -30,7 +30,7 @@ REPOSITORY = Path(__file__).resolve().parents[1]
 FOLDER = REPOSITORY / "build/matrix-speed"
 CLONE = FOLDER / "clone"
 # Each has its folder, a Python file, and the speed-ups to reach when cold and after an edit.
-FERRULE = (CLONE, "src/ferrule/__init__.py", (3, 10))
+FERRULE = (CLONE, "src/ferrule/__init__.py", (5, 30))
 TORCH_EXAMPLE = (CLONE / "wheels/torch-example", "softclip/__init__.py", (1, 10))
 
 

@@ -32,8 +32,7 @@ jobs:
       - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
         with:
           persist-credentials: false
-          # All of this commit's history. With 0, every branch would come too.
-          fetch-depth: 2147483647
+          fetch-depth: 2147483647 # All of its history. With 0, every branch would come too.
           fetch-tags: true
       - uses: ./.github/actions/wainwright # zizmor: ignore[self-repository]
         with:
@@ -57,8 +56,7 @@ jobs:
       - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
         with:
           persist-credentials: false
-          # All of this commit's history. With 0, every branch would come too.
-          fetch-depth: 2147483647
+          fetch-depth: 2147483647 # All of its history. With 0, every branch would come too.
           fetch-tags: true
       - uses: ./.github/actions/wainwright # zizmor: ignore[self-repository]
         with:
@@ -78,8 +76,7 @@ jobs:
       - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
         with:
           persist-credentials: false
-          # All of this commit's history. With 0, every branch would come too.
-          fetch-depth: 2147483647
+          fetch-depth: 2147483647 # All of its history. With 0, every branch would come too.
           fetch-tags: true
       - uses: ./.github/actions/wainwright # zizmor: ignore[self-repository]
         with:
@@ -104,8 +101,7 @@ jobs:
       - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
         with:
           persist-credentials: false
-          # All of this commit's history. With 0, every branch would come too.
-          fetch-depth: 2147483647
+          fetch-depth: 2147483647 # All of its history. With 0, every branch would come too.
           fetch-tags: true
       - uses: ./.github/actions/wainwright # zizmor: ignore[self-repository]
         with:
@@ -123,8 +119,7 @@ jobs:
       - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
         with:
           persist-credentials: false
-          # All of this commit's history. With 0, every branch would come too.
-          fetch-depth: 2147483647
+          fetch-depth: 2147483647 # All of its history. With 0, every branch would come too.
           fetch-tags: true
       - uses: ./.github/actions/wainwright # zizmor: ignore[self-repository]
         with:
@@ -141,8 +136,7 @@ jobs:
       - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
         with:
           persist-credentials: false
-          # All of this commit's history. With 0, every branch would come too.
-          fetch-depth: 2147483647
+          fetch-depth: 2147483647 # All of its history. With 0, every branch would come too.
           fetch-tags: true
       - uses: ./.github/actions/wainwright # zizmor: ignore[self-repository]
         with:
@@ -161,13 +155,12 @@ jobs:
     timeout-minutes: 360
     environment: ${{ github.ref_type == 'tag' && 'stable' || 'dev' }}
     permissions:
-      contents: write # To push the site's branch.
+      contents: write # For the site's branch, or the releases that keep its files.
     steps:
       - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
         with:
           persist-credentials: false
-          # All of this commit's history. With 0, every branch would come too.
-          fetch-depth: 2147483647
+          fetch-depth: 2147483647 # All of its history. With 0, every branch would come too.
           fetch-tags: true
       - uses: ./.github/actions/wainwright # zizmor: ignore[self-repository]
         with:
@@ -177,8 +170,55 @@ jobs:
           WAINWRIGHT_CACHE_DIR: ${{ runner.temp }}/cache
           CHANNEL: ${{ github.ref_type == 'tag' && 'stable' || 'dev' }}
           WAINWRIGHT_SITE: git+${{ github.server_url }}/${{ github.repository }}@wheels
+          # pip cannot download from a private repository's releases.
+          WAINWRIGHT_FILES: ${{ github.event.repository.private && 'site' || format('releases+{0}/{1}', github.server_url, github.repository) }}
           GH_TOKEN: ${{ github.token }}
           GIT_CONFIG_COUNT: "1"
           GIT_CONFIG_KEY_0: credential.helper
           GIT_CONFIG_VALUE_0: "!gh auth git-credential"
         run: wainwright promote --channel "$CHANNEL" --needs-from "$RUNNER_TEMP/needs"
+
+  pages:
+    name: pages
+    needs: [publish]
+    if: ${{ !cancelled() && needs.publish.result == 'success' && !github.event.repository.private }} # Pages is public.
+    runs-on: [ubuntu-24.04]
+    timeout-minutes: 30
+    concurrency: pages
+    environment: github-pages
+    permissions:
+      contents: read
+      pages: write # To deploy.
+      id-token: write # To show Pages which run that is.
+    outputs: { url: "${{ steps.pages.outputs.base_url }}" }
+    steps:
+      - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
+        with: { persist-credentials: false, ref: wheels }
+      - id: pages
+        uses: actions/configure-pages@45bfe0192ca1faeb007ade9deae92b16b8254a0d # v6.0.0
+      - name: Refuse to replace another site
+        env:
+          URL: ${{ steps.pages.outputs.base_url }}
+        run: |
+          status() { curl -sSL --retry 3 -o /dev/null -w '%{http_code}' "$URL/$1"; }
+          test "$(status)" = 404 || test "$(status rendered.json)" = 200 ||
+            { echo "::error::$URL shows another site. Unpublish it, or set pages = false under [ci]."; exit 1; }
+      - uses: actions/upload-pages-artifact@fc324d3547104276b827a68afc52ff2a11cc49c9 # v5.0.0
+        with: { path: ., name: "pages-${{ github.run_attempt }}" }
+      - uses: actions/deploy-pages@cd2ce8fcbc39b97be8ca5fce6e763baed58fa128 # v5.0.0
+        with: { artifact_name: "pages-${{ github.run_attempt }}" }
+
+  verify:
+    name: verify
+    needs: [pages]
+    if: ${{ !cancelled() && needs.pages.result == 'success' }}
+    runs-on: [ubuntu-24.04]
+    timeout-minutes: 60
+    steps:
+      - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
+        with:
+          persist-credentials: false
+      - uses: ./.github/actions/wainwright # zizmor: ignore[self-repository]
+      - env:
+          URL: ${{ needs.pages.outputs.url }}
+        run: wainwright verify "$URL" --skip old-files --skip matrix

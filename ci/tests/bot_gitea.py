@@ -73,16 +73,16 @@ class Gitea:
         self.url, self.client = url, client
         for name in ("ci-bot", "outsider"):
             account = {"username": name, "email": f"{name}@example.org", "password": PASSWORD}
-            self._as_owner("admin/users", account | {"must_change_password": False})
+            self.as_owner("admin/users", account | {"must_change_password": False})
         self.owner, self.bot, self.outsider = (
             Person(client, n) for n in ("owner", "ci-bot", "outsider")
         )
 
-    def _as_owner(self, path, body):
+    def as_owner(self, path, body):
         self.client.post(path, json=body, auth=("owner", PASSWORD)).raise_for_status()
 
     def repository(self, name, files, webhook, *, private=False):
-        self._as_owner("user/repos", {"name": name, "default_branch": "main", "private": private})
+        self.as_owner("user/repos", {"name": name, "default_branch": "main", "private": private})
         repository = f"owner/{name}"
         self.owner.commit(repository, files)
         self.owner.call("PUT", f"repos/{repository}/collaborators/ci-bot", permission="admin")

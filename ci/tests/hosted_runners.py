@@ -15,6 +15,7 @@ from wainwright.util.cache import Cache
 
 # What a real runner downloads. Wheels, pins and compiled objects are not among it.
 DOWNLOADED = ("toolchains", "conda", "downloads", "requirements", "locks")
+_SET_UP = ("setup-python", "cache", "configure-pages")
 
 
 def expand_braces(pattern):
@@ -36,6 +37,7 @@ def evaluate(expression, values):
         "always": lambda: True,
         "cancelled": lambda: False,
         "contains": lambda items, item: item in items,
+        "format": str.format,
         "join": lambda items, separator: separator.join(items),
     }
     return eval(f"({python})", {"_": functions | values})
@@ -62,7 +64,8 @@ class WorkflowRun:
         self.values = {
             "github.server_url": f"file://{folder.parent}",
             "github.repository": "forge.git",
-            "github.token": "token",
+            "github.event.repository.private": True,
+            "github.token": "github-token",
             "github.ref_type": ref_type,
             "github.ref_name": "main",
             "github.run_attempt": 1,
@@ -116,12 +119,14 @@ class WorkflowRun:
         self.results[name], self.logs[name] = "success", ""
         own = {"matrix.cell": self._members(key)[name], "runner.temp": str(machine / "temp")}
         self._steps(name, self.jobs[key]["steps"], self._values(key) | own, {})
+        for output, text in self.jobs[key].get("outputs", {}).items():
+            self.values[f"needs.{key}.outputs.{output}"] = fill(text, self.values)
         return self.results[name]
 
     def _steps(self, name, steps, values, env):
         for step in steps:
             action = step.get("uses", "").partition("@")[0].rpartition("/")[2]
-            is_set_up = action in ("setup-python", "cache") or "Install" in step.get("name", "")
+            is_set_up = action in _SET_UP or "Install" in step.get("name", "")
             if is_set_up or not is_wanted(step, values, self.results[name] == "success"):
                 continue
             inputs, more = (
@@ -161,7 +166,19 @@ class WorkflowRun:
     def _checkout(self, inputs, checkout):
         depth = f"--depth={inputs.get('fetch-depth', 1)}"
         tags = [] if inputs.get("fetch-tags") else ["--no-tags"]
-        self.project.git("clone", "--quiet", "--no-local", depth, *tags, ".", checkout)
+        source = (
+            ["-b", inputs["ref"], self.folder.parent / "forge.git"] if "ref" in inputs else ["."]
+        )
+        self.project.git("clone", "--quiet", "--no-local", depth, *tags, *source, checkout)
+
+    def _upload_pages_artifact(self, inputs, checkout):
+        hidden = shutil.ignore_patterns(".*")
+        shutil.copytree(checkout / inputs["path"], self.artifacts / inputs["name"], ignore=hidden)
+
+    def _deploy_pages(self, inputs, checkout):
+        """It replaces all that was there."""
+        shutil.rmtree(pages := self.folder.parent / "pages/project", ignore_errors=True)
+        shutil.copytree(self.artifacts / inputs["artifact_name"], pages)
 
     def _upload_artifact(self, inputs, checkout):
         """As on GitHub, a name can be used once."""

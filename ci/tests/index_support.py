@@ -33,7 +33,10 @@ from wainwright.formats.comparison import Comparison, comparison_path, write_com
 from wainwright.formats.record import WheelRecord, write_record
 from wainwright.formats.wheel import record_hash
 from wainwright.index.app import served
+from wainwright.index.catalog import Catalog
+from wainwright.index.install_commands import install_command
 from wainwright.index.links import links_in
+from wainwright.index.published import published_manifest
 from wainwright.util import files
 
 NATIVE = str(next(iter(sys_tags())))
@@ -49,10 +52,12 @@ def make_wheel(
     origin: str = "ours",
     headers: str = "",
     payload: bytes = b"",
+    members: Mapping[str, bytes] = {},
 ) -> Path:
     """A wheel whose module holds `origin`, so that an install shows where it came from."""
     info = f"{name}-{version}.dist-info"
     members = {
+        **members,
         f"{name}.py": f"ORIGIN = {origin!r}\n".encode(),
         f"{name}.bin": payload,
         f"{info}/METADATA": _metadata(name, version, headers),
@@ -372,3 +377,12 @@ def _work(work: Callable[[], object], environment: dict[str, str], die_at_step: 
     os.environ.update(environment)
     sys.addaudithook(on_event)
     work()
+
+
+def command(site, url, tool="pip", *, pinned=None, **wanted):
+    """That of the first offer with the wanted fields, among the newest or of one release."""
+    catalog = Catalog(published_manifest(site))
+    wanted = {"project": "demo", "channel": "stable", "variant": "cpu"} | wanted
+    files = [file for file in catalog.files[wanted["project"]] if pinned in (None, file.release)]
+    offer = next(o for o in catalog.offers_among(files) if wanted.items() <= vars(o).items())
+    return install_command(url, catalog, offer, tool, pinned=bool(pinned))

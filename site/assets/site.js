@@ -8,12 +8,13 @@ function shellQuote(word) {
 }
 
 function fillInAddress(code) {
-  const command = code.textContent;
-  const loopback = ["localhost", "127.0.0.1", "[::1]"].includes(root.hostname);
-  const distrusted = command.includes(" --no-index ") && root.protocol === "http:" && !loopback;
-  code.textContent = command.replace(/https:\/\/this-site\.invalid\/(\S*)/, (_, path) => {
-    const address = shellQuote(root.href + path);
-    return distrusted ? `${address} --trusted-host ${shellQuote(root.host)}` : address;
+  const escape = (character) => `%${character.charCodeAt(0).toString(16).toUpperCase()}`;
+  const address = root.href.slice(0, -1).replace(/[^\w.:/@%[\]+!~-]/g, escape);
+  const placeholder = /(\S*)https:\/\/this-site\.invalid(\S*)/g;
+  code.textContent = code.textContent.replace(placeholder, (_, before, path) => {
+    if (before === "SITE_URL=") return before + shellQuote(address);
+    const word = before + address + path;
+    return before.startsWith("'") || code.textContent.startsWith("-r ") ? word : shellQuote(word);
   });
 }
 
@@ -69,17 +70,33 @@ function startPicker(picker) {
       }
       const onlyCpu = name === "variant" && possible.size === 1 && value === "cpu";
       inputs[0].closest("fieldset").hidden = onlyCpu || value === undefined;
+      if (name === "variant" && form.driver) form.driver.closest("p").hidden = onlyCpu;
       if (value !== undefined) left = left.filter((offer) => offer.dataset[name] === value);
     }
     for (const offer of offers) offer.hidden = offer !== left[0];
   }
 
-  form.addEventListener("change", ({ target }) => {
-    wanted[target.name] = target.value;
+  function choose(name, value) {
+    wanted[name] = value;
     history.replaceState(null, "", `?${new URLSearchParams(wanted)}`);
     remembered(String(new URLSearchParams(wanted)));
     show();
-  });
+  }
+
+  // The builds come oldest first. nvidia-smi also shows the newest CUDA, which people mix up with it.
+  function chooseForDriver({ target }) {
+    const number = parseInt(target.value);
+    const builds = [...form.querySelectorAll("[data-driver]:enabled")];
+    const least = (input) => (number < 100 ? input.value.match(/\d\d/)[0] : input.dataset.driver);
+    const best = builds.findLast((input) => least(input) <= number);
+    const isWhole = number >= 100 || (number >= 10 && target.value.includes("."));
+    form.querySelector("output").value = isWhole && !best ? "No CUDA build here runs on it." : "";
+    if (isWhole) choose("variant", best?.value ?? "cpu");
+  }
+
+  form.addEventListener("change", ({ target }) => target.type === "radio" && choose(target.name, target.value));
+  form.addEventListener("submit", (event) => event.preventDefault());
+  form.driver?.addEventListener("input", chooseForDriver);
   form.hidden = false;
   show();
 }

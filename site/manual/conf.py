@@ -33,6 +33,9 @@ toc_object_entries_show_parents = "hide"
 
 html_theme = "furo"
 html_title = "Manual"
+templates_path = ["templates"]
+_SIDEBAR = ("brand", "search", "scroll-start", "navigation", "scroll-end")
+html_sidebars = {"**": ["site.html", *(f"sidebar/{part}.html" for part in _SIDEBAR)]}
 html_static_path = ["static"]
 html_css_files = ["manual.css"]
 html_copy_source = False

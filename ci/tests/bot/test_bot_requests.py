@@ -4,7 +4,7 @@ import pytest
 from bot_github import ACCOUNT, NEEDS, NEXT_HEAD, Refusal
 
 from wainwright.bot.commands import parse
-from wainwright.bot.forge import TryLaterError
+from wainwright.util.errors import TryLaterError
 
 TESTS = ["test-cp312-cpu", "test-cp313-cpu"]
 AFTER_A_BUILD = ["build-cp312-cpu", *TESTS, "bench-cp313-cpu"]

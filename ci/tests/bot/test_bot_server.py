@@ -18,7 +18,7 @@ from projects import eventually
 
 from wainwright.bot import rest
 from wainwright.bot.events import MAX_BYTES
-from wainwright.bot.forge import ForgeError, TryLaterError
+from wainwright.util.errors import ForgeError, TryLaterError
 
 SECRETS = {"WAINWRIGHT_BOT_TOKEN": TOKEN, "WAINWRIGHT_BOT_SECRET": SECRET}
 

@@ -4,10 +4,9 @@ import shutil
 from pathlib import Path
 
 import pytest
-from index_support import PURE, User, add_comparison, add_record, make_wheel, static_host
+from index_support import PURE, User, add_comparison, add_record, command, make_wheel, static_host
 
 from wainwright.index.changes import publish, yank
-from wainwright.index.install_commands import install_command
 
 sync_api = pytest.importorskip("playwright.sync_api", reason="needs playwright")
 
@@ -81,20 +80,24 @@ def shown(page):
     return page.locator(".command code:visible").all_inner_texts()
 
 
-def test_the_picker_gives_a_command_that_installs_what_was_picked(visit, url, elsewhere, tmp_path):
+def test_the_picker_gives_a_command_that_installs_what_was_picked(
+    visit, home, url, elsewhere, tmp_path
+):
     page = visit("index.html", permissions=["clipboard-read", "clipboard-write"])
-    where = {"project": "demo", "channel": "stable"}
-    assert shown(page) == [install_command(url, version="1.0", variant="cpu", **where)]
+    assert shown(page) == [command(str(home), url)]
+    for tool in ("requirements.txt", "uv project"):
+        page.get_by_label(tool).check()
+        assert shown(page) == [command(str(home), url, tool)]
 
     page.get_by_label("CUDA 13.0").check()
-    page.get_by_label("uv").check()
+    page.get_by_label("uv", exact=True).check()
     page.reload()
     page.get_by_role("button", name="Copy").click()
     page.get_by_role("button", name="Copied").wait_for()
 
     copied = page.evaluate("navigator.clipboard.readText()")
     assert [copied] == shown(page)
-    assert copied.startswith("uv ")
+    assert " uv pip " in copied
     user = User(tmp_path / "user", elsewhere)
     user.run(copied)
     assert user.has() == ("1.0+cuda13.0", "ours")
@@ -105,14 +108,14 @@ def test_the_picker_offers_only_what_exists_and_works_from_the_keyboard(visit):
 
     page.get_by_label("stable").press("ArrowRight")
     assert page.get_by_label("CUDA 13.0").is_disabled()
-    assert shown(page)[0].endswith(f"demo=={DEV}")
+    assert shown(page)[0].endswith("/dev/cpu/demo.txt")
 
     page.get_by_label("dev").press("ArrowLeft")
-    assert shown(page)[0].endswith("demo==1.0+cuda13.0")
+    assert shown(page)[0].endswith("/stable/cuda13.0/demo.txt")
 
     page.get_by_label("tool").check()
     assert page.get_by_label("CPU").is_hidden()
-    assert shown(page)[0].endswith("tool==1.0")
+    assert shown(page)[0].endswith("/tool.txt")
 
 
 def test_a_page_opened_from_disk_gives_a_command_that_works(visit, home, tmp_path):
@@ -124,14 +127,13 @@ def test_a_page_opened_from_disk_gives_a_command_that_works(visit, home, tmp_pat
     assert user.has() == ("1.0", "ours")
 
 
-def test_the_script_and_the_command_line_agree_about_plain_http(browser, home):
+def test_the_script_and_the_command_line_agree_and_plain_http_selects_the_command(browser, home):
     page, base = browser.new_page(), "http://wheels.test:8000"
     page.route(
         "**/*", lambda route: route.fulfill(path=Path(home, route.request.url[len(base) + 1 :]))
     )
     page.goto(f"{base}/index.html")
-    where = {"project": "demo", "version": "1.0", "variant": "cpu", "channel": "stable"}
-    assert shown(page) == [install_command(base, **where)]
+    assert shown(page) == [command(str(home), base)]
 
     page.get_by_role("button", name="Copy").click()
     assert [page.evaluate("getSelection().toString()")] == shown(page)
@@ -141,7 +143,7 @@ def test_the_script_and_the_command_line_agree_about_plain_http(browser, home):
 def test_without_javascript_every_command_and_file_is_there(visit):
     page = visit("index.html", java_script_enabled=False)
 
-    assert len(shown(page)) == 2 * 6
+    assert len(shown(page)) == 4 * 6
     assert page.locator("form").is_hidden()
     assert "replace https://this-site.invalid" in page.inner_text("main")
     page.get_by_role("link", name="whl/stable/cuda12.9/").click()
@@ -153,7 +155,7 @@ def test_without_javascript_every_command_and_file_is_there(visit):
 def test_a_chart_rises_with_a_regression_and_falls_with_a_gain(visit, width):
     page = visit("index.html", viewport={"width": width, "height": 700}, java_script_enabled=False)
     page.get_by_role("link", name="Benchmarks").click()
-    page.get_by_role("link", name="demo").click()
+    page.get_by_role("link", name="demo", exact=True).click()
     chart = page.get_by_role("img").first
     frame, start, slower, faster = (
         each.bounding_box()
@@ -162,7 +164,8 @@ def test_a_chart_rises_with_a_regression_and_falls_with_a_gain(visit, width):
     assert frame["x"] < start["x"] < slower["x"] < faster["x"] < frame["x"] + frame["width"]
     assert frame["y"] < slower["y"] < start["y"] < faster["y"] < frame["y"] + frame["height"]
     assert chart.locator(".interval").count() == 2
-    assert page.get_by_role("img", name="Import time: from 100 ms to 100 ms").is_visible()
+    assert page.get_by_role("img", name="Import").count() == 0, "those were not timed in pairs"
+    assert "50% slower (47% to 53%)" in page.inner_text("main")
     assert page.get_by_role("img", name="Size").is_visible()
     assert f"Accepted: {MARKUP}" in page.inner_text("main")
 
@@ -206,18 +209,39 @@ def test_the_picker_asks_for_torch_where_a_package_is_built_for_it(visit, tmp_pa
             page.locator(".offer:visible code"),
             page.get_by_role("group", name="Your torch"),
         )
-        assert shown.text_content().endswith("demo==1.0+cpu.torch2.14")
+        assert shown.text_content().endswith("cpu/demo.torch2.14.txt")
         row.get_by_label("2.9").check()
         assert 'v.startswith("2.9.")' in shown.text_content()
-        assert shown.text_content().endswith("demo==1.0+cpu.torch2.9")
+        assert shown.text_content().endswith("cpu/demo.torch2.9.txt")
         page.get_by_label("CUDA 13.0").check()
-        assert shown.text_content().endswith("demo==1.0+cuda13.0.torch2.14")
+        assert shown.text_content().endswith("cuda13.0/demo.torch2.14.txt")
         page.get_by_label("tool").check()
-        assert (row.is_visible(), shown.text_content().endswith("tool==1.0")) == (False, True)
+        assert (row.is_visible(), shown.text_content().endswith("/tool.txt")) == (False, True)
 
 
 def test_the_pickers_choice_holds_on_the_next_page(visit, url):
     page = visit("index.html")
     page.get_by_label("CUDA 12.9").check()
     page.goto(f"{url}/projects/demo/1.0/")
-    assert page.locator(".offer:visible code").text_content().endswith("demo==1.0+cuda12.9")
+    assert page.locator(".offer:visible code").text_content().endswith("cuda12.9/1.0/demo.txt")
+    assert "50% slower" in page.inner_text("main")
+
+
+def test_the_drivers_version_picks_the_newest_build_that_it_runs(visit):
+    page = visit("index.html")
+    for typed, build in {"580.65.06": "CUDA 13.0", "535": "CUDA 12.9", "13.1": "CUDA 13.0"}.items():
+        page.get_by_label("driver").fill(typed)
+        assert page.get_by_label(build).is_checked()
+    page.get_by_label("driver").fill("470.82")
+    assert page.get_by_label("CPU").is_checked()
+    assert "No CUDA build" in page.inner_text("output")
+
+
+def test_a_wrong_address_leads_back_to_the_front_page_under_any_prefix(browser, home, url):
+    page = browser.new_page()
+    page.route("**/gone/", lambda route: route.fulfill(status=404, path=home / "404.html"))
+    page.goto(f"{url}/projects/demo/gone/")
+    page.wait_for_function("document.links[0].pathname !== '/'")
+    page.get_by_role("link").click()
+    assert page.title() == "Install demo, tool"
+    page.close()

@@ -34,7 +34,7 @@ def test_each_comparison_is_kept_once_and_outlives_its_wheel(site, wheel):
         ("1.0.dev1", None),
         ("1.0.dev2", "safer"),
     ]
-    assert b"1.0.dev2: slower, 1.200 of the one before" in site.contents()[PAGE]
+    assert b"1.0.dev2: 20% slower (18% to 22%) than the one before" in site.contents()[PAGE]
     assert dead_links(site.contents()) == []
 
 

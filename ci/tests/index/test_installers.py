@@ -5,26 +5,24 @@ import json
 import re
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import pytest
-from index_support import PURE, BucketSite, User, make_sdist, make_wheel, static_host
+from index_support import PURE, BucketSite, User, command, make_sdist, make_wheel, static_host
 from torch_support import list_on, torch_files
 
 from wainwright.index.app import served
+from wainwright.index.catalog import Catalog
 from wainwright.index.changes import prune, publish, yank
 from wainwright.index.install import check_install
 from wainwright.index.install_commands import install_command
+from wainwright.index.published import published_manifest
 from wainwright.util.errors import WainwrightError
 
 NEEDS_HELPER = "Requires-Dist: helper\n"
 both_tools = pytest.mark.parametrize("tool", ["pip", "uv"])
-
-
-def command(url, tool, version=None, variant="cpu", channel="stable", project="demo"):
-    return install_command(
-        url, project=project, version=version, variant=variant, channel=channel, tool=tool
-    )
 
 
 def from_index(tool, url):
@@ -43,7 +41,12 @@ def user(tmp_path, elsewhere):
 def trusting_user(user, elsewhere):
     """Has the settings under which an outsider's package most easily wins."""
     user.environment.update(
-        PIP_EXTRA_INDEX_URL=elsewhere, UV_INDEX=elsewhere, UV_INDEX_STRATEGY="unsafe-best-match"
+        PIP_EXTRA_INDEX_URL=elsewhere,
+        PIP_FIND_LINKS=f"{elsewhere}demo/",
+        PIP_UPGRADE="1",
+        UV_INDEX=elsewhere,
+        UV_FIND_LINKS=f"{elsewhere}demo/",
+        UV_INDEX_STRATEGY="unsafe-best-match",
     )
     return user
 
@@ -62,9 +65,11 @@ def ours(tmp_path_factory):
         yield root / "site", url
 
 
-def printed_commands(site, pages):
-    found = re.findall(r"<pre><code>(.*?)</code>", "".join((site / p).read_text() for p in pages))
-    return list(dict.fromkeys(map(html.unescape, found)))
+def printed_commands(site):
+    """Each with the version that its caption promises."""
+    text = "".join(page.read_text() for page in sorted(site.rglob("*.html")))
+    found = re.findall(r"<b>demo (\S+)</b>.*\n.*<pre><code>(.*?)</code>", text)
+    return list({html.unescape(line): version for version, line in found}.items())
 
 
 def test_the_second_index_does_win_against_a_naive_command(ours, user):
@@ -74,29 +79,42 @@ def test_the_second_index_does_win_against_a_naive_command(ours, user):
 
 @pytest.mark.parametrize("stride", [7, pytest.param(1, marks=pytest.mark.slow)])
 def test_every_command_in_the_pages_installs_ours(ours, trusting_user, stride):
-    site, _ = ours
-    lines = printed_commands(site, sorted(p.relative_to(site) for p in site.rglob("*.html")))
-    assert len(lines) == 2 * 3 * 3, "channels, by variants, by pip, uv and pip -f"
-    for line in lines[::stride]:
+    lines = printed_commands(ours[0])
+    assert len(lines) == 2 * 3 * 6, "channels, by variants, by newest and pinned ways to install"
+    for line, version in lines[::stride]:
         trusting_user.run("uv pip uninstall demo helper")
-        trusting_user.run(line)
-        assert trusting_user.has() == (line.rpartition("==")[2], "ours"), line
+        (trusting_user.folder / "requirements.txt").write_text(line)
+        (trusting_user.folder / "pyproject.toml").write_text('[project]\nname="a"\nversion="1"')
+        (trusting_user.folder / "uv.lock").unlink(missing_ok=True)
+        typed = line + " --active" * line.startswith("uv add")
+        trusting_user.run("pip install -r requirements.txt" if line.startswith("-r") else typed)
+        assert trusting_user.has() == (version, "ours"), line
         assert trusting_user.has("helper") == ("1.0", "elsewhere"), line
 
 
 @both_tools
-def test_an_unpinned_command_installs_our_newest(ours, trusting_user, tool):
-    trusting_user.run(command(ours[1], tool, variant="cuda12.9", channel="dev"))
-    assert trusting_user.has() == ("1.1.dev1+cuda12.9", "ours")
+def test_one_line_follows_the_newest_and_a_pinned_one_outlasts_it_and_a_yank(
+    folder, wheel, trusting_user, tool
+):
+    publish([wheel("1.0+cuda12.9")], folder.to, channel="stable")
+    with folder.hosted() as url:
+        newest = f"{'uv ' * (tool == 'uv')}pip install -r {url}/install/stable/cuda12.9/demo.txt"
+        pinned = command(folder.to, url, tool, pinned="1.0", variant="cuda12.9")
+        publish([wheel("2.0+cuda12.9"), wheel("3.0rc1+cuda12.9")], folder.to, channel="stable")
+        yank(folder.to, "demo", "1.0", reason="broken")
+        trusting_user.run(newest)
+        assert trusting_user.has() == ("2.0+cuda12.9", "ours")
+        trusting_user.run(pinned)
+        assert trusting_user.has() == ("1.0+cuda12.9", "ours")
 
 
 @both_tools
 def test_the_cpu_command_replaces_a_cuda_build_and_an_outsiders(ours, user, tool):
-    site, url = ours
-    for earlier in (command(url, "uv", variant="cuda13.0"), "uv pip install --reinstall demo==1.0"):
+    site, url = str(ours[0]), ours[1]
+    for earlier in (command(site, url, "uv", variant="cuda13.0"), "uv pip install -U demo"):
         user.run(earlier)
         assert user.has() != ("1.0", "ours")
-        user.run(command(site.as_uri(), tool, "1.0"))
+        user.run(command(site, url, tool))
         assert user.has() == ("1.0", "ours")
 
 
@@ -106,25 +124,40 @@ def test_a_dependency_that_cannot_be_met_never_lets_the_outsider_in(
 ):
     publish([wheel(headers="Requires-Dist: helper>5\n")], folder.to, channel="stable")
     with folder.hosted() as url:
-        trusting_user.run(command(url, tool), succeeds=False)
-    assert all("ours" in path.read_text() for path in trusting_user.packages.glob("demo.py"))
+        trusting_user.run(command(folder.to, url, tool), succeeds=False)
+    assert not (trusting_user.packages / "demo.py").exists()
+
+
+@both_tools
+def test_where_no_wheel_fits_the_command_fails_and_says_so(folder, wheel, trusting_user, tool):
+    tags = ["cp38-cp38-manylinux2014_x86_64", "cp38-abi3-win_amd64"]
+    publish([wheel(tag=tag) for tag in tags], folder.to, channel="stable")
+    with folder.hosted() as url:
+        said = trusting_user.run(command(folder.to, url, tool), succeeds=False)
+    assert "no.wheel.for.this.python.or.platform" in said
+    assert not (trusting_user.packages / "demo.py").exists()
 
 
 @both_tools
 def test_a_variant_that_was_pruned_away_never_lets_the_outsider_in(folder, wheel, user, tool):
     publish([wheel("1.0+cuda12.9"), wheel("2.0")], folder.to, channel="dev")
-    yank(folder.to, "demo", "1.0", reason="broken")
-    prune(folder.to, keep=1)
     with folder.hosted() as url:
-        user.run(command(url, tool, variant="cuda12.9", channel="dev"), succeeds=False)
+        line = command(folder.to, url, tool, variant="cuda12.9", channel="dev")
+        yank(folder.to, "demo", "1.0", reason="broken")
+        prune(folder.to, keep=1)
+        user.run(line, succeeds=False)
+        user.run(f"uv pip install --index {url}/whl/dev/cuda12.9/ demo", succeeds=False)
     assert not (user.packages / "demo.py").exists()
+    assert not [key for key in folder.contents() if key.startswith("install/dev/cuda12.9")]
 
 
 @both_tools
 def test_each_storage_installs_as_its_own_host_serves_it(site, wheel, user, tool):
-    publish([wheel("1.0+cu129", headers=NEEDS_HELPER), wheel("1.0")], site.to, channel="stable")
+    headers = "Provides-Extra: cuda\nRequires-Dist: helper; extra == 'cuda'\n"
+    publish([wheel(v, headers=headers) for v in ("1.0+cu129", "1.0")], site.to, channel="stable")
     with site.hosted() as url:
-        user.run(command(url, tool, "1.0+cu129", "cu129"))
+        assert b"[cuda]" not in site.contents()["install/stable/cpu/demo.txt"]
+        user.run(command(site.to, url, tool, variant="cu129"))
     assert (user.has(), user.has("helper")) == (("1.0+cu129", "ours"), ("1.0", "elsewhere"))
 
 
@@ -148,29 +181,18 @@ def test_the_mixed_page_gives_the_last_label_unless_pinned(ours, user, tool):
     assert "mixes CUDA versions" in (ours[0] / "wheel-cuda.html").read_text()
 
 
-def test_the_manuals_settings_for_a_uv_project_install_ours(ours, trusting_user):
-    manual = (Path(__file__).parents[3] / "docs/publishing.md").read_text()
-    settings = re.search(r"```toml\n(.*?)```", manual, re.DOTALL)[1]
-    project = '[project]\nname = "app"\nversion = "1"\ndependencies = ["demo"]\n'
-    (trusting_user.folder / "pyproject.toml").write_text(
-        project + settings.replace("https://example.org", ours[1])
-    )
-    trusting_user.run("uv sync --active --inexact")
-    assert trusting_user.has() == ("1.0+cuda12.9", "ours")
-
-
 def test_a_name_is_normalised_in_its_folder_but_not_in_its_file(folder, wheel, user):
     file = wheel("1.0", name="My_Tool", tag=PURE)
     publish([file, wheel("1.0+cuda12.9")], folder.to, channel="stable")
     assert f"files/my-tool/{file.name}" in folder.contents()
     with folder.hosted() as url:
-        user.run(command(url, "pip", "1.0", "cuda12.9", project="my.tool"))
+        user.run(f"pip install --index-url {url}/whl/stable/cuda12.9/ my.tool")
     assert user.has("My_Tool") == ("1.0", "ours")
 
 
 def test_a_newer_sdist_does_not_shadow_a_cuda_wheel(folder, wheel, user, tmp_path):
     publish([wheel("1.0+cuda12.9"), make_sdist(tmp_path, "2.0")], folder.to, channel="stable")
-    user.run(command(Path(folder.to).as_uri(), "uv", variant="cuda12.9"))
+    user.run(from_index("uv", f"{Path(folder.to).as_uri()}/whl/stable/cuda12.9/") + " demo")
     assert user.has() == ("1.0+cuda12.9", "ours")
 
 
@@ -228,46 +250,42 @@ def test_installers_read_the_stored_upload_time(folder, wheel, user, index_url, 
     assert user.has() == ("1.0", "ours")
 
 
-def test_pip_refuses_a_file_that_no_longer_has_its_listed_hash(folder, wheel, user):
+@both_tools
+def test_a_file_that_no_longer_has_its_listed_hash_is_refused(folder, wheel, user, tool):
     publish([wheel()], folder.to, channel="stable")
     make_wheel(Path(folder.to, "files/demo"), origin="swapped")
     with folder.hosted() as url:
-        assert "HASHES" in user.run(command(url, "pip", "1.0"), succeeds=False)
-
-
-def test_pip_is_told_to_trust_plain_http_only_where_it_would_refuse():
-    assert "--trusted-host wheels.lan:8000 " in command("http://wheels.lan:8000", "pip", "1.0")
-    for url in ("https://wheels.lan", "http://localhost:8000", "file:///srv/site"):
-        assert "--trusted-host" not in command(url, "pip", "1.0")
+        assert "hash" in user.run(command(folder.to, url, tool), succeeds=False).lower()
 
 
 @pytest.mark.usefixtures("pip_looks_elsewhere")
 class TestCheckInstall:
     @pytest.fixture
-    def check(self, ours, tmp_path):
-        def check(version, variant):
-            log, python = tmp_path / f"{variant}.log", Path(sys.executable)
-            where = {"project": "demo", "variant": variant, "channel": "stable"}
-            check_install(ours[1], version=version, python=python, log=log, **where)
+    def check(self, tmp_path):
+        def check(site, url, variant="cpu"):
+            catalog, log = Catalog(published_manifest(str(site))), tmp_path / f"{variant}.log"
+            offer = next(each for each in catalog.offers if each.variant == variant)
+            check_install(url, catalog, offer, python=Path(sys.executable), log=log)
             return log.read_text()
 
         return check
 
     def test_runs_the_printed_command_from_two_threads(self, check, ours):
         with ThreadPoolExecutor() as pool:
-            cpu, cuda = pool.map(check, ["1.0", "1.0+cuda12.9"], ["cpu", "cuda12.9"])
-        assert cpu.startswith(f"$ {command(ours[1], 'pip', '1.0')}\n")
-        assert "Successfully installed demo-1.0+cuda12.9" in cuda
-        assert "Successfully installed helper-1.0" in cuda
+            cpu, cuda = pool.map(partial(check, *ours), ["cpu", "cuda12.9"])
+        assert cpu.startswith(f"$ {command(str(ours[0]), ours[1])}\n")
+        assert "Successfully installed demo-1.0+cuda12.9 helper-1.0" in cuda
 
-    def test_a_version_that_is_not_there_fails_with_pips_words(self, check):
-        with pytest.raises(WainwrightError, match="No matching distribution found for demo==9"):
-            check("9.0", "cpu")
+    def test_a_preview_is_installed_from_and_not_the_public_address(self, check, folder, wheel):
+        publish([wheel()], folder.to, channel="stable", url="https://not-yet.invalid/a b")
+        with folder.hosted() as url:
+            assert "Successfully installed demo-1.0" in check(folder.to, url)
 
-    def test_a_wheel_from_another_place_fails(self, check, wheel, monkeypatch):
-        monkeypatch.setenv("PIP_FIND_LINKS", str(wheel("1.0+local").parent))
-        with pytest.raises(WainwrightError, match=r"pip installed 1.0\+local from file://"):
-            check("1.0", "cpu")
+    def test_a_listing_that_leads_to_another_file_fails(self, check, folder, wheel):
+        publish([wheel()], folder.to, channel="stable")
+        Path(folder.to, "install/stable/cpu/demo.txt").write_text("demo==1.0\n")
+        with folder.hosted() as url, pytest.raises(WainwrightError, match=r"another file, of 1\.0"):
+            check(folder.to, url)
 
 
 @both_tools
@@ -280,8 +298,9 @@ def test_the_command_keeps_the_users_torch_or_says_that_it_does_not_fit(
     def beside(torch, cuda, served="2.14", **expected):
         own = list_on(tmp_path / "index", "torch", torch, torch_files(torch, cuda))
         user.run(f"uv pip install {own}")
-        where = {"project": "demo", "version": version, "variant": "cuda13.0", "channel": "stable"}
-        line = install_command(Path(folder.to).as_uri(), **where, torch=served, tool=tool)
+        catalog = Catalog(published_manifest(folder.to))
+        offer = replace(catalog.offers[0], torch=served)
+        line = install_command(Path(folder.to).as_uri(), catalog, offer, tool)
         said = user.run(line, **expected)
         assert [path.name for path in user.packages.glob("torch-*")] == [f"torch-{torch}.dist-info"]
         return said

@@ -50,7 +50,9 @@ def test_the_manual_is_whole_self_contained_and_the_same_each_time(tmp_path):
 
     held = contents(tmp_path / "first")
     assert held == contents(tmp_path / "second")
-    assert dead_links(held) == []
+    site = {f"docs/{key}": page for key, page in held.items()}
+    assert dead_links(site | {"index.html": b'<a href="docs/index.html">'}) == []
+    assert b'href="../../index.html">\xe2\x86\x90 Install' in held["api/ferrule.nn.html"]
     assert b'id="ferrule.nn.Conv2d"' in held["api/ferrule.nn.html"]
     source = ROOT / "framework/src"
     paths = [path.relative_to(source).with_suffix("") for path in source.rglob("*.py")]

@@ -7,10 +7,11 @@ import sys
 from pathlib import Path
 from xml.etree import ElementTree
 
+import httpx
 import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
-from index_support import add_record
+from index_support import add_comparison, add_record
 
 from wainwright.formats.manifest import FORMAT, File, Manifest, parse_manifest
 from wainwright.index import pages, results, simple
@@ -125,7 +126,7 @@ def test_a_new_design_reaches_the_pages_of_old_releases(folder, wheel, monkeypat
     old_page = Path(folder.to, "projects/demo/1.0/index.html")
     rendered = old_page.read_text()
     old_page.write_text("as an earlier wainwright drew it")
-    monkeypatch.setattr(pages, "_REVISION", 2)
+    monkeypatch.setattr(pages, "_REVISION", 0)
 
     publish([wheel("2.0")], folder.to, channel="stable")
 
@@ -148,7 +149,9 @@ def test_any_reason_reads_back_the_same_from_html_json_and_xml(text):
         yanked=reason,
     )
     catalog = Catalog(parse_manifest(Manifest(format=FORMAT, files=(file,)).to_bytes()))
-    site = dict([*simple.pages(catalog, ["demo"]), *pages.pages(catalog, [("demo", "1.0")])])
+    site = dict(
+        [*simple.pages(catalog, ["demo"]), *pages.pages(catalog, [("demo", "1.0")], list, ())]
+    )
 
     (link,) = links_in(site["whl/dev/cpu/demo/index.html"])
     assert link["data-yanked"] == reason
@@ -211,14 +214,14 @@ def test_the_picker_says_where_each_build_runs_and_how_to_choose(folder, wheel):
     publish([wheel(tag=tag) for tag in tags], folder.to, channel="stable")
     page = words(folder.contents()["index.html"])
     assert "For Python 3.9, 3.12+ on Linux x86_64; Python 3.13 on Windows amd64." in page
-    assert ("demo Benchmarks Tests" in page, "nvidia-smi" in page) == (True, False)
+    assert ("demo Feed Install" in page, "nvidia-smi" in page) == (True, False)
 
     pure = wheel(name="tool", tag="py3-none-any", headers="Requires-Python: >=3.11\n")
     publish([wheel("1.0+cuda12.9"), pure], folder.to, channel="stable")
     held = folder.contents()
     assert "For Python &gt;=3.11 on any platform." in words(held["index.html"])
     assert "nvidia-smi" in words(held["index.html"])
-    assert "Packages Benchmarks Tests" in words(held["projects/demo/index.html"])
+    assert "demo, tool Feed" in words(held["projects/demo/index.html"])
 
 
 def test_a_flaky_test_shows_its_command_and_how_far_its_check_missed(folder, wheel):
@@ -229,3 +232,28 @@ def test_a_flaky_test_shows_its_command_and_how_far_its_check_missed(folder, whe
     page = words(folder.contents()["tests/index.html"])
     assert test["reproduce"] in page
     assert "a.py:3 130% cp311-cpu b.py:1 90%" in page
+
+
+def test_the_benchmarks_are_linked_once_there_are_some_and_one_point_is_no_chart(folder, wheel):
+    old, first = "projects/other/1.0/index.html", add_comparison(None, wheel(), {"a": "new"})
+    publish([wheel(name="other"), wheel("0.9")], folder.to, channel="stable")
+    assert b"benchmarks/" not in folder.contents()[old]
+    publish([first], folder.to, channel="stable")
+    publish([wheel("2.0", name="other")], folder.to, channel="stable")
+    held = folder.contents()
+    assert b"benchmarks/index.html" in held[old]
+    assert b'href="demo/' in held["benchmarks/index.html"]
+    assert b'href="other/' not in held["benchmarks/index.html"]
+    assert "takes 1 ms" in words(held["benchmarks/demo/index.html"])
+    assert b'class="plot"' not in held["benchmarks/demo/index.html"]
+
+
+def test_a_wrong_address_gets_a_page_unless_the_owner_has_their_own(folder, wheel):
+    publish([wheel()], folder.to, channel="stable", url="https://example.org/wheels")
+    with folder.hosted() as url:
+        answer = httpx.get(f"{url}/projects/typo/")
+    assert (answer.status_code, 'href="https://example.org/wheels/"' in answer.text) == (404, True)
+
+    Path(folder.to, "404.html").write_text("mine")
+    publish([], folder.to, channel=None, url="https://example.org/moved")
+    assert folder.contents()["404.html"] == b"mine"

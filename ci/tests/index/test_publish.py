@@ -281,6 +281,10 @@ def test_prune_keeps_the_newest_dev_versions_and_never_touches_stable(site, whee
     assert before.keys() - held.keys() == {
         *(f"files/demo/{file.name}{end}" for file in nightly[:2] for end in ("", ".metadata")),
         "projects/demo/1.0.dev2/index.html",
+        *(
+            f"install/dev/{each}/demo.txt"
+            for each in ("cpu/1.0.dev1", "cpu/1.0.dev2", "cuda12.9/1.0.dev2")
+        ),
     }
     assert all(held[key] == before[key] for key in before if "/stable/" in key)
     assert dead_links(held) == []

@@ -14,6 +14,7 @@ from index_support import (
     GitSite,
     User,
     add_comparison,
+    command,
     dead_links,
     git,
     listed,
@@ -23,7 +24,6 @@ from index_support import (
 
 from wainwright.index.app import served
 from wainwright.index.changes import prune, publish, yank
-from wainwright.index.install_commands import install_command
 from wainwright.index.published import published_files
 from wainwright.util.errors import UsageError, WainwrightError
 
@@ -132,8 +132,7 @@ def test_killed_at_any_step_the_site_works_and_a_rerun_finishes(
         assert victim.exitcode == -signal.SIGKILL
         assert dead_links(site.contents()) == [], f"after step {step}"
         with site.hosted() as url:
-            where = {"project": "demo", "variant": "cpu", "channel": "dev"}
-            user.run(install_command(url, version=None, tool="uv", **where))
+            user.run(command(site.to, url, "uv", channel="dev"))
         assert user.has() == ("2.0", "ours")
         work(site.to)()
         assert outcome(site) == expected, f"after step {step}"
@@ -234,6 +233,7 @@ def test_one_more_wheel_rewrites_only_the_pages_that_it_changes(site, wheel):
         f"files/demo/{new.name}.metadata",
         "whl/stable/cpu/demo/index.html",
         "json/stable/cpu/demo/index.json",
+        *("install/stable/cpu/demo.txt", "install/stable/cpu/2.0/demo.txt"),
         "projects/demo/2.0/index.html",
         "projects/demo/index.html",
         *("wheel-cpu.html", "index.html", "feed.xml", "manifest.json", "rendered.json"),

@@ -1,15 +1,19 @@
 """The workflows' own commands, from a commit to a published site."""
 
 import json
+import shutil
 import uuid
 
 import pytest
+from github_releases import GitHubReleases
 from hosted_runners import WorkflowRun
+from index_support import git, static_host
 from projects import CELL, PYTHON, member
 
 from wainwright.index.published import published_files
 from wainwright.jobs.matrices import SUMMARY
 from wainwright.util import files
+from wainwright.util.web import serving
 
 DEV = "1.2.0.dev20260304050607000"
 TEST = "test.command = \"python -c 'import native; assert native.value() == 1'\""
@@ -37,6 +41,8 @@ def uploaded(run):
 
 def assert_success(run, *skipped):
     others = {name: result for name, result in run.results.items() if result != "success"}
+    if run.values["github.event.repository.private"]:
+        skipped += ("pages", "verify")
     assert others == dict.fromkeys(skipped, "skipped"), run.logs
 
 
@@ -190,3 +196,46 @@ def test_a_build_that_ran_out_of_time_goes_on_from_its_objects(project, site, tm
     assert run.run(job) == "failure"
     assert "it goes on from the objects" in run.logs[job]
     assert run.rerun(job) == "success", run.logs[job]
+
+
+@pytest.mark.slow
+def test_a_public_repository_keeps_wheels_in_its_releases_and_the_site_on_pages(
+    project, site, tmp_path, monkeypatch
+):
+    prepare(project.native(), f"{TEST}\npublish.keep-dev = 1")
+    github, theirs = GitHubReleases(), tmp_path / "pages/project/index.html"
+    theirs.parent.mkdir(parents=True)
+    theirs.write_text("The project's own manual")
+    with (
+        serving(github.app, host="127.0.0.1", port=0) as url,
+        static_host(tmp_path / "pages") as top,
+    ):
+        settings = "".join(f"insteadOf = {url}/owner/files{end}\n" for end in ("", ".git"))
+        (tmp_path / "gitconfig").write_text(f'[url "file://{tmp_path}/forge.git"]\n{settings}')
+        monkeypatch.setenv("GIT_CONFIG_GLOBAL", str(tmp_path / "gitconfig"))
+
+        def night(name):
+            run = WorkflowRun(project, "release.yml", tmp_path / name)
+            run.values |= {
+                "github.server_url": url,
+                "github.repository": "owner/files",
+                "github.event.repository.private": False,
+                "steps.pages.outputs.base_url": f"{top}/project",
+            }
+            return run.run_all()
+
+        first = night("first")
+        assert (first.results["publish"], first.results["pages"]) == ("success", "failure")
+        assert "shows another site" in first.logs["pages"]
+        shutil.rmtree(theirs.parent)
+        author = ("-c", "user.name=Test", "-c", "user.email=test@example.org")
+        git("-C", project.folder, *author, "commit", "--allow-empty", "--message=A later night")
+        second = night("second")
+    assert_success(second, "sdist")
+    assert "Pruned 1 older file" in second.logs["publish"]
+    assert "ok        install" in second.logs["verify"]
+    (file,) = (file for file in published(site, project).values() if file.listed_in)
+    assert [github.names(each) for each in github.releases.values()] == [
+        [file.name, f"{file.name}.metadata"]
+    ]
+    assert not list(theirs.parent.rglob("*.whl"))

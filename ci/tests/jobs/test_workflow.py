@@ -43,6 +43,7 @@ EVERYTHING = """
 CONFIGS = {
     "plain": "",
     "everything": EVERYTHING,
+    "gitea": 'publish.files = "releases+https://example.org/me/files"',
     "git": """
         publish.to = "git+https://example.org/site.git@pages"
         ci = { secrets = "GH_TOKEN", nightly = false, bot = false }
@@ -176,6 +177,32 @@ def test_pypi_trusts_the_publish_job_unless_that_has_a_token(project, secrets):
         {} if secrets else {"id-token": "write"}
     )
     assert ("UV_PUBLISH_TOKEN" in publish["steps"][-1]["env"]) == bool(secrets)
+
+
+@pytest.mark.parametrize(
+    ("config", "variables", "may_write"),
+    [
+        ("", "WAINWRIGHT_FILES GH_TOKEN", True),
+        ('publish.files = "site"', "GH_TOKEN", True),
+        ('publish.files = "releases+https://example.org/a/b"', "GH_TOKEN GITEA_TOKEN", True),
+        (
+            'publish.files = "releases+https://github.com/a/b"\nci.secrets = "GH_TOKEN"',
+            "GH_TOKEN",
+            False,
+        ),
+        (
+            'publish = { to = "s3://b", files = "releases+https://github.com/a/b" }',
+            "GH_TOKEN",
+            True,
+        ),
+        ('publish.to = "s3://b"', "", False),
+    ],
+)
+def test_publishing_gets_the_token_that_its_files_need(project, config, variables, may_write):
+    text = render_workflows(load(project, config))[".github/workflows/release.yml"]
+    publish = yaml.safe_load(text)["jobs"]["publish"]
+    given = [name for name in publish["steps"][-1]["env"] if name.endswith(("TOKEN", "FILES"))]
+    assert (given, "permissions" in publish) == (variables.split(), may_write)
 
 
 def test_the_bot_checks_out_only_the_default_branch_and_puts_no_event_text_in_a_command(workflows):

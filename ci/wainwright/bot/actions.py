@@ -8,15 +8,16 @@ from datetime import datetime
 from typing import Any
 
 from wainwright.bot import selection
-from wainwright.bot.api import Api, Query
 from wainwright.bot.definition import Definition
-from wainwright.bot.forge import Backend, BusyError, ForgeError, Pull, RefusedError, Result, Run
+from wainwright.bot.forge import Backend, BusyError, Pull, RefusedError, Result, Run
 from wainwright.bot.markdown import code, link
 from wainwright.bot.reports import MAX_BYTES, Report, last_lines, read_archive
 from wainwright.bot.rest import unless_missing
 from wainwright.formats.attempt import State
 from wainwright.jobs.graph import Jobs
 from wainwright.jobs.matrices import SUMMARY, hosted, with_matrix_needs
+from wainwright.util.errors import ForgeError
+from wainwright.util.forge_api import Api, Query
 
 _CONCLUSIONS: dict[str, State] = {
     "success": "passed",

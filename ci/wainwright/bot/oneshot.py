@@ -5,9 +5,9 @@ from collections.abc import Callable
 
 from wainwright.bot.actions import Actions
 from wainwright.bot.events import Due, Event
-from wainwright.bot.forge import TryLaterError
 from wainwright.bot.responder import respond
 from wainwright.bot.rest import GitHub
+from wainwright.util.errors import TryLaterError
 
 _TRIES = 5
 

@@ -8,10 +8,14 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 from urllib.parse import quote
 
-from wainwright.bot.api import Api
-from wainwright.bot.forge import Comment, ForgeError, Pull
+from wainwright.bot.forge import Comment, Pull
+from wainwright.util.errors import ForgeError
+from wainwright.util.forge_api import GITHUB_HEADERS, Api
 
 ACTIONS_ACCOUNT = "github-actions[bot]"
+
+
+_TOKEN = "WAINWRIGHT_BOT_TOKEN"
 
 
 class Status(NamedTuple):
@@ -96,12 +100,8 @@ def _comment(found: Any) -> Comment:
 
 class GitHub(_Rest):
     def __init__(self, address: str, token: str, account: str | None = None) -> None:
-        headers = {
-            "Authorization": f"Bearer {token}",
-            "Accept": "application/vnd.github+json",
-            "X-GitHub-Api-Version": "2022-11-28",
-        }
-        super().__init__(Api(address, headers), account)
+        headers = {"Authorization": f"Bearer {token}", **GITHUB_HEADERS}
+        super().__init__(Api(address, headers, _TOKEN), account)
 
     def _own_account(self) -> str:
         try:
@@ -126,7 +126,7 @@ class Gitea(_Rest):
         self.address = address.rstrip("/").removesuffix("/api/v1")
         self.authorization = f"token {token}"
         headers = {"Authorization": self.authorization}
-        super().__init__(Api(f"{self.address}/api/v1", headers), account)
+        super().__init__(Api(f"{self.address}/api/v1", headers, _TOKEN), account)
 
     def pulls_from(self, repository: str, owner: str, branch: str) -> list[int]:
         """Runs of Gitea's own Actions are not the bot's."""

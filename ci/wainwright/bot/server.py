@@ -14,14 +14,14 @@ from wainwright.bot.checkouts import Checkouts
 from wainwright.bot.database import Database
 from wainwright.bot.events import Due
 from wainwright.bot.executor import Executor, Stopping
-from wainwright.bot.forge import Backend, TryLaterError
+from wainwright.bot.forge import Backend
 from wainwright.bot.inbox import Inbox
 from wainwright.bot.local import Local
 from wainwright.bot.local_runs import Attempts
 from wainwright.bot.responder import respond
 from wainwright.bot.rest import Gitea, GitHub
 from wainwright.bot.webhooks import make_app
-from wainwright.util.errors import WainwrightError
+from wainwright.util.errors import TryLaterError, WainwrightError
 from wainwright.util.web import serving
 
 log = logging.getLogger("wainwright.bot")

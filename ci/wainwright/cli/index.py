@@ -7,15 +7,18 @@ import threading
 from collections import Counter
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 from rich.text import Text
 
 from wainwright.cli import options
 from wainwright.cli.options import flag, option
-from wainwright.cli.terminal import note, out
+from wainwright.cli.terminal import note, out, show_commands
 from wainwright.util.errors import UsageError, WainwrightError
+
+if TYPE_CHECKING:
+    from wainwright.config.settings import Publish
 
 app = typer.Typer()
 
@@ -36,7 +39,9 @@ def _line(word: str, style: str, text: str) -> None:
 @app.command()
 def publish(
     files: list[Path] | None = typer.Argument(None, metavar="FILE", help="Wheels and sdists."),
-    to: str = option("--to SITE", options.DESTINATIONS, ...),
+    to: str | None = option("--to SITE", f"{options.DESTINATIONS} By default the project's site."),
+    files_at: str | None = options.FILES,
+    conda: bool = options.CONDA,
     channel: options.Channel = option(
         "--channel", "By default .dev versions go to dev, and all others to stable."
     ),
@@ -46,16 +51,26 @@ def publish(
     """Add wheels and sdists to a site, creating it if need be."""
     from wainwright.config.settings import is_pypi
     from wainwright.index import changes
-    from wainwright.index.install_commands import install_command
 
-    if is_pypi(to):
-        if channel or docs or url or not files:
-            raise UsageError("PyPI takes files, and no --channel, --docs or --url")
+    if to and is_pypi(to):
+        if channel or docs or url or conda or not files:
+            raise UsageError("PyPI takes files, and no --channel, --conda, --docs or --url")
         _publish_to_pypi(files, to)
         return
+    if to is None:
+        own = _settings().overridden(files_at, conda=conda)
+        files_at, conda, url = own.files, own.conda, url or own.url
     # A large manifest is many objects and no garbage: the default would scan it again and again.
     gc.set_threshold(200_000)
-    published = changes.publish(files or [], to, channel=channel, docs=docs, url=url)
+    published = changes.publish(
+        files or [],
+        _site(to),
+        channel=channel,
+        docs=docs,
+        url=url,
+        files_at=files_at,
+        conda_names=_settings().conda_names if conda else None,
+    )
     for name in (*published.added, *published.unchanged):
         state = ("added", "green") if name in published.added else ("unchanged", "dim")
         _line(*state, ", ".join(filter(None, [name, published.gpu_notes.get(name)])))
@@ -63,23 +78,24 @@ def publish(
         _line("manual", "green", f"docs/ now holds {docs}")
     if url:
         _line("address", "green", url)
-    if published.offers and not published.url:
+    if published.offers and not published.commands:
         note("give --url once, and the install commands are printed here and in the pages")
-    elif published.url:
-        for offer in published.offers:
-            out.print(f"\n{offer.project} {offer.version} from {offer.channel}:", style="bold")
-            out.print(f"  {install_command(published.url, **vars(offer))}")
+    show_commands(published.commands)
+
+
+def _settings() -> "Publish":
+    from wainwright.config.project import find_project
+    from wainwright.config.settings import Publish
+
+    project = find_project(Path.cwd())
+    return project.config.publish if project else Publish()
 
 
 def _publish_to_pypi(files: list[Path], to: str) -> None:
-    from wainwright.config.project import find_project
-    from wainwright.config.settings import Publish
     from wainwright.index import pypi
 
-    project = find_project(Path.cwd())
     with tempfile.TemporaryDirectory(prefix="wainwright-pypi-") as scratch:
-        settings = project.config.publish if project else Publish()
-        batch = pypi.prepare(files, to, settings, Path(scratch))
+        batch = pypi.prepare(files, to, _settings(), Path(scratch))
         batch.upload()
     for name in batch.left_out:
         _line("left out", "dim", name)

@@ -39,6 +39,12 @@ BUILDER = option(
 OUT = option("--out DIR", "The wheels' folder. By default build/wheels.")
 SITES = "A folder, s3://BUCKET/PREFIX or git+URL@BRANCH."
 DESTINATIONS = f"{SITES} Or pypi, or pypi+URL."
+FILES = option(
+    "--files PLACE",
+    "Keep new files at releases+https://HOST/OWNER/REPO, or on the site. It is remembered.",
+    envvar="WAINWRIGHT_FILES",
+)
+CONDA = flag("--conda", "Also make conda packages of the wheels, in a channel on the site.")
 NEEDS_FROM = option("--needs-from DIR", "Take the results of the jobs that are needed from here.")
 WORKERS = option("--jobs -j", "Jobs at once. By default, what the machine fits.", min=1)
 JSON = flag("--json", "A list of objects.")

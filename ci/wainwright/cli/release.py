@@ -8,7 +8,7 @@ import typer
 
 from wainwright.cli import options
 from wainwright.cli.options import buildable, current_project, flag, option
-from wainwright.cli.terminal import note, out
+from wainwright.cli.terminal import note, out, show_commands
 from wainwright.util.errors import UsageError, WainwrightError
 
 if TYPE_CHECKING:
@@ -26,6 +26,8 @@ def release(
     torch: list[str] | None = options.TORCH,
     builder: options.Builder = options.BUILDER,
     to: str | None = option("--to SITE", options.DESTINATIONS),
+    files: str | None = options.FILES,
+    conda: bool = options.CONDA,
     workers: int | None = options.WORKERS,
     accept: str | None = option(
         "--accept REASON",
@@ -40,6 +42,7 @@ def release(
     from wainwright.config.matrix import select_cells
     from wainwright.jobs import listing, subgraphs
     from wainwright.jobs.context import Options, open_context
+    from wainwright.jobs.releasing import check_destinations
 
     if everything and python:
         raise UsageError("--all and --python contradict each other")
@@ -49,7 +52,15 @@ def release(
         listing.list_jobs(project),
         select_cells(project, python or (), variant or (), torch or (), every_platform=True),
     )
-    asked = Options(builder=builder, workers=workers, reuse=True, accept=accept, site=to)
+    asked = Options(
+        builder=builder,
+        workers=workers,
+        reuse=True,
+        accept=accept,
+        site=to,
+        files=files,
+        conda=conda,
+    )
     with open_context(project, asked) as context:
         is_stable = may_be_stable(project, context.commit)
         channel: Literal["stable", "dev"] = "stable" if is_stable else "dev"
@@ -64,8 +75,7 @@ def release(
             cells = _for_running_python(cells)
         cells = cells if is_stable else options.on_this_machine(whole, cells)
         cells = cells if variant else buildable(context, cells)
-        if is_stable and context.pypi:
-            _check_pypi(context.pypi, project.config.publish.pypi_variant, cells)
+        check_destinations(context, cells, channel)
         matrix = select_cells(project, every_platform=True)
         missing = [cell.name for cell in matrix if is_stable and cell not in cells]
         if missing:
@@ -76,17 +86,6 @@ def release(
             context, *subgraphs.for_release(project.config, whole, cells, channel)
         )
     _conclude(attempts)
-
-
-def _check_pypi(to: str, variant: str, cells: Sequence["Cell"]) -> None:
-    from wainwright.index.pypi import address_of
-
-    address_of(to)
-    if all(cell.variant.name != variant for cell in cells):
-        raise UsageError(
-            f"PyPI is to get the {variant} wheels, and this release builds none",
-            tip="`pypi-variant` under [publish] says which variant goes there.",
-        )
 
 
 def _for_running_python(cells: Sequence["Cell"]) -> list["Cell"]:
@@ -106,6 +105,8 @@ def promote(
         "--channel", "Publish only to this one. By default the commit's tags decide."
     ),
     to: str | None = option("--to SITE", options.DESTINATIONS),
+    files: str | None = options.FILES,
+    conda: bool = options.CONDA,
     needs_from: Path | None = options.NEEDS_FROM,
 ) -> None:
     """Publish what earlier runs built and tested, then install from what was published."""
@@ -115,7 +116,9 @@ def promote(
 
     project = current_project()
     jobs = listing.list_jobs(project)
-    with open_context(project, Options(site=to, channel=channel)) as context:
+    with open_context(
+        project, Options(site=to, files=files, conda=conda, channel=channel)
+    ) as context:
         if not (commit := context.commit) or commit.dirty:
             changes = f": {', '.join(commit.changes[:3])} changed" if commit else ""
             raise WainwrightError(
@@ -135,7 +138,6 @@ def _conclude(attempts: Sequence["Attempt"]) -> None:
     from wainwright.cli.job_report import require_success
     from wainwright.formats.attempt import BENCH_REPORT
     from wainwright.formats.comparison import read_comparison
-    from wainwright.index.install_commands import install_command
     from wainwright.jobs import graph, releasing
 
     for attempt in attempts:
@@ -149,10 +151,6 @@ def _conclude(attempts: Sequence["Attempt"]) -> None:
     out.print(f"\n{receipt.message}", style="green")
     if receipt.offers:
         out.print("pip installed each variant from it over HTTP.", style="green")
-    if receipt.offers and not receipt.url:
+    if receipt.offers and not receipt.commands:
         out.print("Set `url` under [publish], and the commands to install it are printed here.")
-    elif receipt.url:
-        for offer in receipt.offers:
-            beside = f", beside torch {offer.torch}" if offer.torch else ""
-            out.print(f"\nTo install it for {offer.variant}{beside}:", style="bold")
-            out.print(f"  {install_command(receipt.url, **vars(offer))}")
+    show_commands(receipt.commands)

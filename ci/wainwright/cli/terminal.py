@@ -65,3 +65,9 @@ def print_table(rows: Sequence[Mapping[str, Text]], right: Sequence[str] = ()) -
 def short(path: Path) -> Path:
     """The path from the current folder, if it is inside it."""
     return path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path
+
+
+def show_commands(commands: dict[str, str]) -> None:
+    for what, command in commands.items():
+        out.print(f"\nTo install {what}:", style="bold")
+        out.print(f"  {command}")

@@ -3,6 +3,7 @@
 import re
 from typing import Annotated, Any, Literal
 
+from packaging.utils import canonicalize_name
 from pydantic import (
     AfterValidator,
     BeforeValidator,
@@ -108,12 +109,42 @@ def _pypi(value: object) -> object:
     return value
 
 
+ON_SITE = "site"
+
+
+def parse_files(text: str) -> str:
+    """`site`, or the address of the repository in `releases+URL`."""
+    found = re.fullmatch(
+        r"releases\+(https?://[\w.:\[\]-]+(?:/[\w.~-]+?){2,}?)(?:\.git|/releases)?/?",
+        text.strip(),
+        re.ASCII,
+    )
+    if not found and text != ON_SITE:
+        raise ValueError(
+            f'files go to "{ON_SITE}" or to "releases+https://HOST/OWNER/REPO", with no user in it.'
+        )
+    return found[1].replace("://www.github.com/", "://github.com/") if found else text
+
+
+_CondaNames = Annotated[
+    dict[str, Annotated[str, Field(pattern=r"^([a-z0-9_][a-z0-9_.-]*)?$")]],
+    AfterValidator(lambda names: {canonicalize_name(key): name for key, name in names.items()}),
+]
+
+
 class Publish(Table):
     to: str | None = None
     url: str | None = None
+    files: Annotated[str, AfterValidator(lambda text: parse_files(text) and text)] | None = None
+    keep_dev: Annotated[int, Field(ge=1, strict=True)] | Literal[False] | None = None
+    conda: bool = False
+    conda_names: _CondaNames = Field(default_factory=dict)
     pypi: Annotated[bool | str, PlainValidator(_pypi)] = False
     pypi_variant: _Variant = "cpu"
     pypi_max_size: Size = ByteSize(100 * 1024**2)
+
+    def overridden(self, files: str | None, *, conda: bool) -> "Publish":
+        return self.model_copy(update={"files": files or self.files, "conda": conda or self.conda})
 
     def destinations(self, *asked: str | None) -> tuple[str | None, str | None]:
         """The site and the PyPI, for each of which the first that is asked for wins."""
@@ -175,6 +206,7 @@ class Ci(Table):
     install: OneOrMore[str] = ()
     branch: _Branch = "main"
     site_branch: _Branch = "wheels"
+    pages: bool = True
     bot: bool = True
     tags: Annotated[OneOrMore[str], Field(min_length=1)] = ("v*",)
     nightly: _Cron | Literal[False] = "17 3 * * *"

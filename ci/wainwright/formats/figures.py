@@ -41,6 +41,16 @@ def interval(finding: Finding) -> str:
     return f"{finding.low:.3f} to {finding.high:.3f}"
 
 
+def change(finding: Finding) -> str:
+    """Such as `51% slower (48% to 55%)`, as a share of the earlier time."""
+    if finding.ratio is None:
+        return ""
+    sign, word = (1, "slower") if finding.ratio >= 1 else (-1, "faster")
+    ends = sorted(sign * (end - 1) for end in (finding.low, finding.high) if end)
+    spread = f" ({ends[0]:.0%} to {ends[1]:.0%})" if len(ends) == 2 else ""
+    return f"{abs(finding.ratio - 1):.0%} {word}{spread}"
+
+
 def memory(finding: Finding) -> str:
     """Base's peak and head's."""
     return " to ".join(size(peak) for peak in (finding.base_bytes, finding.head_bytes) if peak)

@@ -12,6 +12,7 @@ CPU = "cpu"
 MANIFEST = "manifest.json"
 RENDERED = "rendered.json"
 FRONT_PAGE = "index.html"
+NOT_FOUND = "404.html"
 JSON_TYPE = "application/vnd.pypi.simple.v1+json"
 FLAT_PAGES: dict[str, tuple[Channel, bool]] = {
     "wheel-cpu.html": ("stable", False),
@@ -27,6 +28,7 @@ _TYPES = {
     "js": "text/javascript; charset=utf-8",
     "css": "text/css; charset=utf-8",
     "metadata": "text/plain; charset=utf-8",
+    "txt": "text/plain; charset=utf-8",
     "gz": "application/octet-stream",
 }
 
@@ -53,6 +55,13 @@ def label_of(variant: str, torch: str | None) -> str:
     return "" if variant == CPU else variant
 
 
+def cuda_of(variant: str) -> tuple[int, int] | None:
+    """The CUDA version in `cuda12.9`, `cuda12` or `cu129`."""
+    if found := re.fullmatch(r"cu(?:da)?(1\d|\d)\.?(\d*)", variant):
+        return int(found[1]), int(found[2] or 0)
+    return None
+
+
 def on_flat_page(variant: str, *, cuda: bool) -> bool:
     return variant.startswith("cu") if cuda else variant == CPU
 
@@ -66,6 +75,20 @@ def index_folder(channel: str, variant: str, tree: Literal["whl", "json"] = "whl
     return f"{tree}/{channel}/{variant}/"
 
 
+def conda_folder(channel: str) -> str:
+    return f"conda/{channel}"
+
+
+def href(key: str) -> str:
+    """Of the characters that a stored name may have, hosts disagree only about `+`."""
+    return key.replace("+", "%2B")
+
+
+def is_package(key: str) -> bool:
+    """Whether it may be large, and never changes."""
+    return key.startswith("files/") or key.endswith(".conda")
+
+
 def content_type(key: str) -> str:
     if key == "feed.xml":
         return "application/atom+xml; charset=utf-8"
@@ -76,6 +99,6 @@ def content_type(key: str) -> str:
 
 
 def cache_control(key: str) -> str:
-    if key.startswith("files/"):
+    if is_package(key):
         return "public, max-age=31536000, immutable"
     return "no-cache" if key in (MANIFEST, RENDERED) else "public, max-age=600"

@@ -22,6 +22,7 @@ _Name = Annotated[str, StringConstraints(pattern=SAFE_NAME)]
 _Hex = Annotated[str, StringConstraints(pattern=r"^[0-9a-f]+$")]
 _Time = Annotated[str, StringConstraints(pattern=r"^\d{4}-\d\d-\d\dT\d\d:\d\d:\d\dZ$")]
 _Relative = Annotated[str, StringConstraints(pattern=r"^[^./\\][^/\\]*(/[^./\\][^/\\]*)*$")]
+_Url = Annotated[str, StringConstraints(pattern=r"^https?://[\w.~%:/\[\]-]+$")]
 ServedTorch = Annotated[str, StringConstraints(pattern=r"^[0-9]+\.[0-9]+\+?$")]
 """The series that a wheel works with. With a `+`, all later ones too."""
 
@@ -56,6 +57,18 @@ class Run(_Stored):
     margins: tuple[Margin, ...] = ()
 
 
+class CondaPackage(_Stored):
+    """One made from a wheel. It has the name and release of that."""
+
+    subdir: _Name
+    build: _Name
+    build_number: int
+    depends: tuple[str, ...]
+    constrains: tuple[str, ...] = ()
+    sha256: _Hex
+    size: int
+
+
 class File(_Stored):
     name: _Name
     project: _Name
@@ -66,9 +79,13 @@ class File(_Stored):
     channels: tuple[Channel, ...]
     revision: int = 0
     """The revision of the manifest in which this entry last changed."""
+    url: _Url | None = None
+    """Where it is, if that is not on the site. Once it is pruned, until it has been deleted."""
     metadata_sha256: _Hex | None = None
     requires_python: str | None = None
     torch: ServedTorch | None = None
+    extra: _Name | None = None
+    """Its extra that is named after its accelerator."""
     summary: str = ""
     yanked: str | None = None
     """The reason."""
@@ -76,15 +93,29 @@ class File(_Stored):
     """Taken off the dev channel. The entry stays, so that its name is never used again."""
     commit: str | None = None
     runs: tuple[Run, ...] = ()
+    conda: tuple[CondaPackage, ...] = ()
 
     @property
     def key(self) -> str:
         return f"files/{self.project}/{self.name}"
 
+    def link(self, root: str) -> str:
+        """`root` leads to the top of the site."""
+        return self.url or root + layout.href(self.key)
+
+    def conda_key(self, package: CondaPackage, channel: Channel) -> str:
+        name = f"{self.project}-{self.release}-{package.build}.conda"
+        return f"{layout.conda_folder(channel)}/{package.subdir}/{name}"
+
     @property
     def release(self) -> str:
         """The version without its label, which all of a release's variants share."""
         return self.version.partition("+")[0]
+
+    @property
+    def requirement(self) -> str:
+        """What to ask an installer for, without a version."""
+        return f"{self.project}[{self.extra}]" if self.extra else self.project
 
     @property
     def variant(self) -> str:
@@ -103,6 +134,13 @@ class File(_Stored):
         return self.name.endswith("-none-any.whl") and self.variant == layout.CPU
 
     @property
+    def flavour(self) -> str:
+        """What sets the Pythons for this wheel apart, that no environment marker can tell."""
+        abi, platform = self.name.split("-")[-2:] if self.is_wheel else ("", "")
+        parts = ["musl"] * ("musllinux" in platform and "manylinux" not in platform)
+        return ".".join(parts + ["free-threaded"] * (abi.endswith("t") and "." not in abi))
+
+    @property
     def gpu_note(self) -> str | None:
         """What a reader must be told of a wheel for a GPU, until it has passed on one."""
         if self.variant == layout.CPU or any(r.gpu and r.result == "passed" for r in self.runs):
@@ -119,7 +157,9 @@ class Manifest(_Stored):
     format: Literal[1]
     revision: int = 0
     url: str | None = None
-    """The site's public address, for commands on pages that are read without JavaScript."""
+    """The site's public address."""
+    files_at: _Url | None = None
+    """The repository whose releases take new files."""
     docs: tuple[_Relative, ...] = ()
     """The manual's files, relative to `docs/`."""
     files: tuple[File, ...] = ()

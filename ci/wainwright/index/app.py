@@ -8,11 +8,12 @@ from urllib.parse import quote
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
-from starlette.responses import FileResponse, RedirectResponse, Response
+from starlette.responses import FileResponse, HTMLResponse, RedirectResponse, Response
 from starlette.routing import Route
 
 from wainwright.formats import layout
-from wainwright.index.storage import Storage, open_storage
+from wainwright.index.install_files import ADDRESS, quoted
+from wainwright.index.storage import Storage, open_storage, read
 from wainwright.util.web import serving
 
 _HTML_TYPE = "application/vnd.pypi.simple.v1+html"
@@ -60,16 +61,21 @@ def make_app(storage: Storage) -> Starlette:
             raise HTTPException(404)
         if media_type is None:
             raise HTTPException(406, f"This page comes as {', '.join(_OFFERED)}.")
-        if key.startswith("files/"):
+        if layout.is_package(key):
             return FileResponse(path, headers=headers, media_type=media_type)
         # Read at once, since a publisher may replace a page between a stat and an open.
         body = path.read_bytes()
+        if key.startswith("install/"):
+            body = body.replace(ADDRESS.encode(), quoted(str(request.base_url)[:-1]).encode())
         headers["ETag"] = f'"{hashlib.sha256(media_type.encode() + body).hexdigest()[:32]}"'
         if headers["ETag"] in request.headers.get("If-None-Match", ""):
             return Response(status_code=304, headers=headers)
         return Response(body, headers=headers, media_type=media_type)
 
-    return Starlette(routes=[Route("/{path:path}", respond)])
+    def not_found(request: Request, error: Exception) -> Response:
+        return HTMLResponse(read(storage, layout.NOT_FOUND) or "Not found", 404)
+
+    return Starlette(routes=[Route("/{path:path}", respond)], exception_handlers={404: not_found})
 
 
 def _index_of(folder: str) -> str:

@@ -13,6 +13,8 @@ from wainwright.formats import layout
 from wainwright.formats.layout import Channel
 from wainwright.formats.manifest import File, Manifest, Run, parse_version
 
+_NAMES_IN_TITLE = 3
+
 
 @dataclass(frozen=True)
 class Release:
@@ -84,6 +86,17 @@ class Offer:
     variant: str
     version: str
     torch: str | None = None
+    flavour: str = ""
+
+    @classmethod
+    def of(cls, file: File, channel: Channel) -> "Offer":
+        what = file.version, file.served_torch, file.flavour
+        return cls(file.project, channel, file.variant, *what)
+
+    def __str__(self) -> str:
+        more = [self.torch and f"torch {self.torch}", *self.flavour.split(".")]
+        what = ", ".join(filter(None, [self.variant, *more]))
+        return f"{self.project} {self.version} from {self.channel}, for {what}"
 
 
 def serves(variant: str, torch: str | None, cell: Cell) -> bool:
@@ -155,40 +168,56 @@ class Catalog:
 
     @property
     def name(self) -> str:
-        """A site of one project goes by that project's name."""
-        return next(iter(self.files)) if len(self.files) == 1 else "Packages"
+        """The site goes by its projects' names."""
+        names = list(self.files)
+        if len(names) > _NAMES_IN_TITLE:
+            return f"{names[0]} and {len(names) - 1} more"
+        return ", ".join(names) or "Packages"
+
+    @cached_property
+    def is_tested(self) -> bool:
+        return any(file.runs and file.listed_in for file in self.manifest.files)
+
+    @cached_property
+    def has_conda(self) -> bool:
+        return any(file.conda for file in self.manifest.files)
 
     @cached_property
     def _wheels(self) -> dict[tuple[str, str], list[File]]:
         found = defaultdict(list)
         for file in self.manifest.files:
-            if file.is_wheel and not file.yanked:
+            if file.is_wheel:
                 found[file.project, file.version].append(file)
         return found
 
-    def wheels_of(self, offer: Offer) -> list[File]:
+    def wheels_of(self, offer: Offer, *, yanked: bool = False) -> list[File]:
         return [
-            f for f in self._wheels[offer.project, offer.version] if offer.channel in f.listed_in
+            file
+            for file in self._wheels[offer.project, offer.version]
+            if offer.channel in file.listed_in
+            and (yanked or not file.yanked)
+            and (file.served_torch, file.flavour) == (offer.torch, offer.flavour)
         ]
 
     def gpu_note(self, offer: Offer) -> str | None:
         return gpu_note(self.wheels_of(offer))
 
-    def offers_among(self, files: Iterable[File]) -> list[Offer]:
+    def offers_among(self, files: Iterable[File], *, yanked: bool = False) -> list[Offer]:
         """The same, among these files of one project, which come newest first."""
-        best: dict[tuple[Channel, str], dict[str | None, File]] = defaultdict(dict)
+        best: dict[tuple[Channel, str], dict[object, File]] = defaultdict(dict)
         for file in files:
-            if file.yanked or not file.is_wheel:
+            if (file.yanked and not yanked) or not file.is_wheel:
                 continue
+            kind = file.served_torch, file.flavour
             for channel in file.listed_in:
-                by_torch = best[channel, file.variant]
-                held = by_torch.setdefault(file.served_torch, file)
+                by_kind = best[channel, file.variant]
+                held = by_kind.setdefault(kind, file)
                 if channel == "stable" and _is_preview(held) and not _is_preview(file):
-                    by_torch[file.served_torch] = file
+                    by_kind[kind] = file
         return [
-            Offer(newest.project, *index, newest.version, torch)
-            for index in self.listings
-            for torch, newest in best[index].items()
+            Offer.of(newest, channel)
+            for channel, variant in self.listings
+            for newest in sorted(best[channel, variant].values(), key=lambda file: file.flavour)
         ]
 
 

@@ -4,9 +4,12 @@ Each goes in an order that is safe to stop at any point: new files, then the man
 pages, and last the removal of what no page links to any more.
 """
 
+import contextlib
+import itertools
 import re
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+import tempfile
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TypeVar
 from urllib.parse import urlsplit
@@ -14,6 +17,7 @@ from urllib.parse import urlsplit
 from packaging.utils import canonicalize_name, parse_wheel_filename
 from packaging.version import InvalidVersion, Version
 
+from wainwright.config.settings import ON_SITE, parse_files
 from wainwright.formats import layout
 from wainwright.formats.manifest import (
     FORMAT,
@@ -23,28 +27,41 @@ from wainwright.formats.manifest import (
     parse_version,
     record_key,
 )
-from wainwright.index import benchmarks, manual, results
+from wainwright.index import assets, benchmarks, manual, results
+from wainwright.index.admission import admit, refuse_to_overwrite
 from wainwright.index.catalog import Catalog, Offer
-from wainwright.index.rendering import page_keys, render_pages
+from wainwright.index.install_commands import install_command
+from wainwright.index.rendering import render_pages
 from wainwright.index.storage import Storage, is_folder, open_storage, read, retrying
-from wainwright.index.uploads import Upload, inspect_all, refusal
+from wainwright.index.uploads import Upload, inspect_all, refusal, refuse_too_large
 from wainwright.util.errors import UsageError, WainwrightError
-from wainwright.util.text import MAX_TEXT, one_line
+from wainwright.util.text import MAX_TEXT, one_line, without_credentials
 
 _T = TypeVar("_T")
+_Files = tuple[File, ...]
 
 
 @dataclass(frozen=True, kw_only=True)
 class Published:
     added: tuple[str, ...]
-    """The names of the files that are new to their channel."""
+    """The names of the files that are new to their channel, conda's among them."""
     unchanged: tuple[str, ...]
     offers: tuple[Offer, ...]
     """The newest of them in each channel and variant."""
     gpu_notes: dict[str, str]
     """By file name."""
-    url: str | None
-    """The site's public address if it has ever been given, or else a folder's own."""
+    commands: dict[str, str]
+    """By what each installs. None, unless the site is a folder or was ever given its address."""
+
+
+def check_room(to: str, files_at: str | None, paths: Iterable[Path] = ()) -> None:
+    """Raises where it is plain already that the site would not take these files. Writes nothing."""
+    sizes = {path.name: path.stat().st_size for path in paths}
+    with open_storage(to) as storage:
+        if repository := _repository(files_at, _load(storage, create=True)):
+            assets.check(repository, sizes)
+        else:
+            _refuse_too_large(sizes, storage)
 
 
 def publish(
@@ -54,8 +71,13 @@ def publish(
     channel: layout.Channel | None,
     docs: Path | None = None,
     url: str | None = None,
+    files_at: str | None = None,
+    conda_names: Mapping[str, str] | None = None,
 ) -> Published:
-    """With no channel, a `.dev` version goes to dev and any other to stable."""
+    """With no channel, a `.dev` version goes to dev and any other to stable.
+
+    With `conda_names`, even empty, the wheels become conda packages too.
+    """
     if not (files or docs or url):
         raise UsageError("there is nothing to publish", tip="Give files, --docs or --url.")
     address = _public_address(url) if url is not None else None
@@ -64,11 +86,14 @@ def publish(
 
     def change(storage: Storage, manifest: Manifest) -> tuple[Manifest, Published]:
         before = {file.name: file for file in manifest.files}
-        entries = _admit(uploads, before)
-        _refuse_to_overwrite(storage, manifest, entries, documents or {})
-        _refuse_too_large(entries.values(), storage.max_file_bytes)
-        for upload in {upload.entry.name: upload for upload in uploads}.values():
-            _store(storage, upload, entries[upload.entry.name])
+        entries = admit(uploads, before)
+        refuse_to_overwrite(storage, manifest, entries, documents or {})
+        if repository := _repository(files_at, manifest):
+            site = str(Path(to).resolve()) if is_folder(to) else without_credentials(to)
+            for name, link in assets.addresses(repository, site, entries.values()).items():
+                if name not in before:
+                    entries[name] = entries[name].model_copy(update={"url": link})
+        _store_all(storage, uploads, entries, before)
         measured = ((each.entry.project, each.comparison) for each in uploads if each.comparison)
         news = benchmarks.extend(storage, measured)
         for name in [name for name, entry in entries.items() if entry.sha256 in news]:
@@ -77,19 +102,62 @@ def publish(
         if documents is not None:
             manual.replace(storage, documents, manifest.docs)
             manifest = manifest.model_copy(update={"docs": tuple(sorted(documents))})
-        manifest = manifest.model_copy(update={"url": address or manifest.url})
-        known = [n for n in entries if n in before and before[n].channels == entries[n].channels]
-        manifest = _with_entries(manifest, entries.values())
-        return _with_entries(manifest, results.trimmed(manifest.files)), Published(
-            added=tuple(name for name in entries if name not in known),
-            unchanged=tuple(known),
-            offers=tuple(Catalog(Manifest(format=FORMAT, files=tuple(entries.values()))).offers),
-            gpu_notes={name: note for name, file in entries.items() if (note := file.gpu_note)},
-            url=manifest.url or (Path(to).resolve().as_uri() if is_folder(to) else None),
-        )
+        settings = {"url": address or manifest.url, "files_at": repository}
+        manifest = _with_entries(manifest.model_copy(update=settings), entries.values())
+        manifest = _with_entries(manifest, results.trimmed(manifest.files))
+        return manifest, _published(to, manifest, entries, before)
 
     releases = sorted({f"{upload.entry.project} {upload.entry.release}" for upload in uploads})
-    return _transact(to, f"Publish {', '.join(releases[:5]) or 'the pages'}", change)
+    with contextlib.ExitStack() as stack:
+        if conda_names is not None:
+            from wainwright.index.conda.packages import with_packages
+
+            scratch = stack.enter_context(tempfile.TemporaryDirectory(prefix="wainwright-conda-"))
+            uploads = with_packages(uploads, conda_names, Path(scratch))
+        return _transact(to, f"Publish {', '.join(releases[:5]) or 'the pages'}", change)
+
+
+def _store_all(
+    storage: Storage, uploads: Sequence[Upload], entries: dict[str, File], before: dict[str, File]
+) -> None:
+    by_name = {upload.entry.name: upload for upload in uploads}
+    sizes = {file.name: file.size for file in entries.values() if not file.url}
+    for file in entries.values():
+        sizes |= {file.conda_key(each, file.listed_in[0]): each.size for each in file.conda}
+    _refuse_too_large(sizes, storage)
+    for upload in by_name.values():
+        if upload.path.stat().st_mtime_ns != upload.modified:
+            raise refusal([f"{upload.path} changed after it was checked"], tip="Publish it again.")
+    assets.store([replace(upload, entry=entries[name]) for name, upload in by_name.items()])
+    for name, upload in by_name.items():
+        _store(storage, upload, entries[name], before.get(name))
+
+
+def _published(
+    to: str, manifest: Manifest, entries: dict[str, File], before: dict[str, File]
+) -> Published:
+    def places(file: File) -> dict[str, object]:
+        keys = (file.conda_key(each, channel) for each in file.conda for channel in file.listed_in)
+        return {file.name: file.channels, **dict.fromkeys(keys, True)}
+
+    old = {k: v for name in entries.keys() & before.keys() for k, v in places(before[name]).items()}
+    new = {k: v for file in entries.values() for k, v in places(file).items()}
+    projects = {file.project for file in entries.values()}
+    own = tuple(file for file in manifest.files if file.project in projects)
+    catalog = Catalog(manifest.model_copy(update={"files": own}))
+    offers = Catalog(Manifest(format=FORMAT, files=tuple(entries.values()))).offers
+    url = manifest.url or (Path(to).resolve().as_uri() if is_folder(to) else None)
+    return Published(
+        added=tuple(name for name in new if new[name] != old.get(name)),
+        unchanged=tuple(name for name in new if new[name] == old.get(name)),
+        offers=tuple(offers),
+        gpu_notes={name: note for name, file in entries.items() if (note := file.gpu_note)},
+        commands={
+            str(offer): install_command(url, catalog, offer, pinned=offer not in catalog.offers)
+            for offer in offers
+            if url
+        },
+    )
 
 
 def require_site(to: str) -> None:
@@ -134,7 +202,12 @@ def yank(
 
 
 def prune(
-    to: str, *, keep: int, project: str | None = None, dry_run: bool = False
+    to: str,
+    *,
+    keep: int,
+    project: str | None = None,
+    only_assets: bool = False,
+    dry_run: bool = False,
 ) -> tuple[File, ...]:
     """Takes all but each project's newest `keep` versions off dev. Returns the files taken."""
     if keep < 1:
@@ -146,16 +219,26 @@ def prune(
         for file in files:
             if "dev" in file.listed_in:
                 by_project.setdefault(file.project, []).append(file)
-        return tuple(file for files in by_project.values() for file in _older(files, keep))
+        older = (file for files in by_project.values() for file in _older(files, keep))
+        return tuple(file for file in older if file.url or not only_assets)
 
-    def change(storage: Storage, manifest: Manifest) -> tuple[Manifest, tuple[File, ...]]:
+    def change(storage: Storage, manifest: Manifest) -> tuple[Manifest, tuple[_Files, _Files]]:
         pruned = tuple(file.model_copy(update={"pruned": True}) for file in surplus(manifest))
-        return _with_entries(manifest, pruned), pruned
+        manifest = _with_entries(manifest, pruned)
+        return manifest, (pruned, manifest.files)
+
+    def forget(storage: Storage, manifest: Manifest) -> tuple[Manifest, None]:
+        deleted = (f.model_copy(update={"url": None}) for f in manifest.files if f.name in gone)
+        return _with_entries(manifest, deleted), None
 
     if dry_run:
         with open_storage(to) as storage:
             return surplus(_load(storage, create=False))
-    return _transact(to, f"Prune dev to {keep} versions", change, create=False)
+    pruned, entries = _transact(to, f"Prune dev to {keep} versions", change, create=False)
+    # Only now does no page link to them. While an entry has its address, any prune tries again.
+    if gone := {file.name for file in assets.remove_unlisted(entries)}:
+        _transact(to, "Forget the deleted assets", forget, create=False)
+    return pruned
 
 
 def _older(files: list[File], keep: int) -> list[File]:
@@ -209,43 +292,6 @@ def _load(storage: Storage, *, create: bool) -> Manifest:
     return Manifest(format=FORMAT)
 
 
-def _refuse_to_overwrite(
-    storage: Storage, manifest: Manifest, entries: dict[str, File], documents: dict[str, Path]
-) -> None:
-    """Pages come after the manifest, so a page of what that does not list is someone else's."""
-    known = {file.project for file in manifest.files}
-    new = tuple(file for file in entries.values() if file.project not in known)
-    keys = page_keys(manifest.model_copy(update={"files": new})) if new or not known else []
-    if manifest.revision:
-        own = tuple(f"{top}/{file.project}/" for file in new for top in ("projects", "benchmarks"))
-        keys = [key for key in keys if key.startswith(own)]
-    taken = [key for key in keys if storage.fetch(key)]
-    for name in sorted(documents.keys() - set(manifest.docs)):
-        # An interrupted publish may have left the very same file.
-        if read(storage, f"docs/{name}") not in (None, documents[name].read_bytes()):
-            taken.append(f"docs/{name}")
-    if taken:
-        storage.confirm(layout.MANIFEST)
-        raise refusal(
-            [
-                f"publishing would overwrite {key}, which is not in {layout.MANIFEST}"
-                for key in taken[:5]
-            ],
-            tip="Publish to an empty folder, prefix or branch, or restore the manifest.",
-        )
-
-
-def _refuse_too_large(entries: Iterable[File], limit: int | None) -> None:
-    if large := [file for file in entries if limit and file.size > limit]:
-        raise refusal(
-            [
-                f"{file.name} is {file.size:,} bytes, and this host takes {limit:,}"
-                for file in large
-            ],
-            tip="Keep the site on S3 or in a folder.",
-        )
-
-
 def _with_entries(manifest: Manifest, entries: Iterable[File]) -> Manifest:
     """Adds or replaces entries, and marks those that differ as changed in the next revision."""
     files = {file.name: file for file in manifest.files}
@@ -262,63 +308,42 @@ def _files_of(manifest: Manifest, project: str) -> list[File]:
     raise WainwrightError(f"the site has no project {project!r}")
 
 
-def _admit(uploads: Sequence[Upload], published: dict[str, File]) -> dict[str, File]:
-    """The entries that these uploads will have, if none clashes with the site or another."""
-    versions = {parse_version(upload.entry.version) for upload in uploads}
-    taken = {_identity(f): f for f in published.values() if parse_version(f.version) in versions}
-    entries, problems = {}, []
-    for upload in uploads:
-        new = upload.entry
-        old = taken.setdefault(_identity(new), new)
-        if old.name != new.name:
-            problems.append(f"{new.name} is the same to an installer as {old.name}")
-        elif old.sha256 != new.sha256:
-            problems.append(
-                f"{new.name} is taken by other bytes "
-                f"(sha256 {old.sha256[:12]} there, {new.sha256[:12]} here)"
-            )
-        elif not old.listed_in or (old.pruned and "dev" in new.channels):
-            problems.append(f"{new.name} was pruned, and a pruned name is never used again")
-        entries[new.name] = old.model_copy(
-            update={
-                "channels": tuple(c for c in layout.CHANNELS if c in old.channels + new.channels),
-                "commit": old.commit or new.commit,
-                "runs": results.merged(old.runs, new.runs),
-            }
-        )
-    if problems:
-        raise refusal(problems, tip="A published file never changes: use a new version.")
-    # Where a wheel is listed already, its failure is news for the pages.
-    if failures := [
-        f"{name} failed its tests in {run.cell}"
-        for name, entry in entries.items()
-        if name not in published or entry.channels != published[name].channels
-        for run in entry.runs
-        if run.result == "failed"
-    ]:
-        raise refusal(failures, tip="Mend it and run `wainwright test`, which updates its record.")
-    return entries
-
-
-def _identity(file: File) -> object:
-    """What an installer tells files apart by: `A-1.0-…` and `a-1.0.0-…` are one file to it."""
-    if file.is_wheel:
-        return parse_wheel_filename(file.name)
-    return file.project, parse_version(file.version)
-
-
-def _store(storage: Storage, upload: Upload, entry: File) -> None:
-    if upload.path.stat().st_mtime_ns != upload.modified:
-        raise refusal([f"{upload.path} changed after it was checked"], tip="Publish it again.")
-    if not storage.upload(entry.key, upload.path, entry.sha256):
-        raise refusal(
-            [f"{entry.key} already holds other bytes"],
-            tip="If an interrupted publish left that file, delete it and publish again.",
-        )
-    if upload.metadata:
-        storage.write(f"{entry.key}.metadata", upload.metadata)
+def _store(storage: Storage, upload: Upload, entry: File, before: File | None) -> None:
+    if not entry.url:
+        _upload(storage, entry.key, upload.path, entry.sha256)
+        if upload.metadata:
+            storage.write(f"{entry.key}.metadata", upload.metadata)
     if upload.record and any(run in entry.runs for run in upload.entry.runs):
         storage.write(record_key(entry.project, upload.entry.runs[0].record), upload.record)
+    # A channel's index cannot link out of its folder, so each has a copy.
+    for package, channel in itertools.product(entry.conda, entry.listed_in):
+        path = upload.conda.get(package)
+        if not path and before and channel not in before.listed_in:
+            path = storage.fetch(entry.conda_key(package, before.listed_in[0]))
+        if path:
+            _upload(storage, entry.conda_key(package, channel), path, package.sha256)
+
+
+def _upload(storage: Storage, key: str, path: Path, sha256: str) -> None:
+    if not storage.upload(key, path, sha256):
+        raise refusal(
+            [f"{key} already holds other bytes"],
+            tip="If an interrupted publish left that file, delete it and publish again.",
+        )
+
+
+def _repository(files_at: str | None, manifest: Manifest) -> str | None:
+    """The one whose releases take new files."""
+    try:
+        place = manifest.files_at if files_at is None else parse_files(files_at)
+    except ValueError as error:
+        raise UsageError(str(error)) from None
+    return None if place == ON_SITE else place
+
+
+def _refuse_too_large(sizes: Mapping[str, int], storage: Storage) -> None:
+    tip = "Keep wheels as release assets, with `--files releases+URL`, or the whole site on S3."
+    refuse_too_large(sizes, storage.max_file_bytes, "this host", tip)
 
 
 def _public_address(url: str) -> str:

@@ -22,7 +22,7 @@ class Chart:
     label: Callable[[float], str]
 
     def x(self, point: Point) -> str:
-        return f"{3 + 94 * point.place / (self.places - 1) if self.places > 1 else 50:.2f}%"
+        return f"{3 + 94 * point.place / (self.places - 1):.2f}%"
 
     def y(self, value: float) -> float:
         share = (self.ticks[-1] - value) / (self.ticks[-1] - self.ticks[0])

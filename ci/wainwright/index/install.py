@@ -1,86 +1,74 @@
-"""Runs the command that users are given, and checks what it installed."""
+"""Installs as users do, and checks what was installed."""
 
 import json
 import os
-import shlex
 import sys
 import tempfile
 from pathlib import Path
-from urllib.parse import unquote
+from urllib.parse import urlsplit
 
 from packaging.utils import canonicalize_name
-from packaging.version import Version
 
-from wainwright.formats import layout
-from wainwright.index.install_commands import install_command
+from wainwright.index import install_files
+from wainwright.index.catalog import Catalog, Offer
+from wainwright.index.published import read_published
 from wainwright.util import process
 from wainwright.util.errors import WainwrightError
 from wainwright.util.text import without_credentials
 
-# Aims an existing pip at the new environment, which saves the seconds of installing one there.
-_PIP = (
-    "pip() {{ n=$((n + 1)); {python} -m pip --python venv --no-input "
-    '"$@" --no-compile --report "report-$n.json"; }}'
-)
-
 
 def check_install(
     url: str,
+    catalog: Catalog,
+    offer: Offer,
     *,
-    project: str,
-    version: str,
-    variant: str,
-    channel: str,
     python: Path,
     log: Path,
-    torch: str | None = None,
     own_pip: bool = False,
     wheels_only: bool = False,
 ) -> None:
-    """Installs with pip into a new environment of `python`. `version` includes its label.
+    """Installs with pip into a new environment of `python`.
 
-    A wheel for `torch` is installed alone, since the user is to bring that.
+    A wheel for torch is installed alone, since the user is to bring that.
     `own_pip` takes that Python's pip, for one that is too old to run wainwright's.
     `wheels_only` keeps a dependency's build script from running beside the site's secrets.
     """
-    command = install_command(
-        url, project=project, version=version, variant=variant, channel=channel
-    )
+    url, key = url.rstrip("/"), install_files.key_of(offer, pinned=offer not in catalog.offers)
+    env = {k: v for k, v in os.environ.items() if k not in ("PYTHONPATH", "PYTHONHOME")}
+    env[install_files.VARIABLE] = url
     log.parent.mkdir(parents=True, exist_ok=True)
+    tip = f"The whole log is in {log}."
     with tempfile.TemporaryDirectory(prefix="wainwright-install-") as scratch:
-        folder = Path(scratch)
-        create = shlex.join([str(python.absolute()), "-m", "venv", "--without-pip", "venv"])
-        environment = {k: v for k, v in os.environ.items() if k not in ("PYTHONPATH", "PYTHONHOME")}
-        if torch:
-            environment["PIP_NO_DEPS"] = "1"
-        if wheels_only:
-            environment["PIP_ONLY_BINARY"] = ":all:"
-        pip = _PIP.format(python=shlex.quote(str(python.absolute()) if own_pip else sys.executable))
-        script = f"{pip}; {create} && {command}"
-        with log.open("ab", buffering=0) as output:
-            output.write(f"$ {without_credentials(command)}\n".encode())
-            status = process.run(["sh", "-c", script], output=output, cwd=folder, env=environment)
-        if status:
-            tail = log.read_text(encoding="utf-8", errors="replace").splitlines()[-5:]
-            raise WainwrightError(
-                "\n  ".join([f"pip could not install {project} {version} for {variant}:", *tail]),
-                tip=f"The whole log is in {log}.",
+        folder, listing, python = Path(scratch), f"{url}/{key}", python.absolute()
+        if (public := catalog.manifest.url) and public != url and _is_preview(url):
+            text = (read_published(url, key) or b"").decode()
+            listing = "requirements.txt"
+            (folder / listing).write_text(
+                text.replace(f" {install_files.quoted(public)}/", f" {url}/"), encoding="utf-8"
             )
-        installed = [
-            (item["metadata"]["version"], unquote(item["download_info"]["url"]))
-            for report in folder.glob("report-*.json")
-            for item in json.loads(report.read_bytes())["install"]
-            if canonicalize_name(item["metadata"]["name"]) == canonicalize_name(project)
-        ]
-    site = unquote(without_credentials(url)).rstrip("/")
-    if not installed or not all(
-        Version(got) == Version(version)
-        and source.startswith(f"{site}/files/")
-        and (layout.variant_of(got) == variant or source.endswith("-none-any.whl"))
-        for got, source in installed
-    ):
-        came = ", ".join(f"{got} from {source}" for got, source in installed) or "nothing"
-        raise WainwrightError(
-            f"asked for {project} {version} for {variant} from {site}, but pip installed {came}",
-            tip=f"The whole log is in {log}.",
-        )
+        create = [str(python), "-m", "venv", "--without-pip", "venv"]
+        process.capture(create, cwd=folder, env=env, failure=f"{python} cannot make an environment")
+        # Aiming an existing pip at it saves the seconds of installing one there.
+        pip = [python if own_pip else sys.executable, "-m", "pip", "--python", "venv", "install"]
+        options = ["--no-input", "--no-compile", "--report", "report.json"]
+        options += ["--no-deps"] * bool(offer.torch) + ["--only-binary=:all:"] * wheels_only
+        with log.open("ab", buffering=0) as output:
+            output.write(without_credentials(f"$ pip install -r {url}/{key}\n").encode())
+            if process.run([*pip, *options, "-r", listing], output=output, cwd=folder, env=env):
+                tail = log.read_text(encoding="utf-8", errors="replace").splitlines()[-5:]
+                raise WainwrightError(
+                    "\n  ".join([f"pip could not install {offer}:", *tail]), tip=tip
+                )
+        installed = {
+            item["download_info"]["archive_info"]["hashes"]["sha256"]: item["metadata"]["version"]
+            for item in json.loads((folder / "report.json").read_bytes())["install"]
+            if canonicalize_name(item["metadata"]["name"]) == offer.project
+        }
+    if installed.keys().isdisjoint(file.sha256 for file in catalog.wheels_of(offer)):
+        came = "".join(f"another file, of {each}" for each in installed.values()) or "none of it"
+        raise WainwrightError(f"asked for {offer}, but pip installed {came}", tip=tip)
+
+
+def _is_preview(url: str) -> bool:
+    """On this machine, a site may be one that its public address does not show yet."""
+    return urlsplit(url).hostname in ("localhost", "127.0.0.1", "::1")

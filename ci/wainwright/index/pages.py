@@ -2,9 +2,9 @@
 
 import re
 import uuid
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator
 from functools import cache
-from operator import attrgetter
 
 import jinja2
 from markupsafe import Markup
@@ -23,8 +23,8 @@ PLACEHOLDER = "https://this-site.invalid"
 Left as it is, it must fail outright: uv passes over an index that is only a missing folder.
 """
 _FEED_LENGTH = 50
-_REVISION = 1
-"""Raise this when code here or in `simple` renders the same manifest differently."""
+_REVISION = 2
+"""Raise this when code here, or for installers, renders the same manifest differently."""
 
 
 @cache
@@ -41,46 +41,61 @@ def design() -> str:
 def pages(
     catalog: Catalog,
     changed: Collection[tuple[str, str]],
-    history_of: Callable[[str], list[Comparison]] = lambda project: [],
+    history_of: Callable[[str], list[Comparison]],
+    measured: Collection[str],
 ) -> Iterator[tuple[str, str]]:
-    """The pages of the changed releases and their projects, then those of the whole site."""
+    """The pages of the changed releases and their projects, then those of the whole site.
+
+    `measured` names the projects that have a benchmark history.
+    """
     site = catalog.manifest.url or PLACEHOLDER
 
     def render(key: str, template: str, **values: object) -> tuple[str, str]:
         shared = {"root": "../" * key.count("/"), "site": site, "docs": catalog.manifest.docs}
-        values["catalog"] = catalog
+        values |= {"catalog": catalog, "measured": measured}
         return key, _environment().get_template(template).render(**shared, **values)
 
     for asset, text in _sources("assets").items():
         yield f"assets/{asset}", text
     for project in sorted({project for project, _ in changed}):
-        releases = catalog.releases[project]
+        releases, history, problem = catalog.releases[project], [], None
+        try:
+            history = history_of(project) if project in measured else []
+        except WainwrightError as error:
+            problem = f"Nothing can be shown: {error}."  # It must not hold up a yank.
+        by_wheel = defaultdict(list)
+        for comparison in history:
+            by_wheel[comparison.head.sha256].append(comparison)
         for release in releases:
             if (project, release.version) in changed:
-                offers = catalog.offers_among(release.files)
-                matrix = _matrix(release)
                 yield render(
-                    release.page, "release.html", release=release, offers=offers, matrix=matrix
+                    release.page,
+                    "release.html",
+                    release=release,
+                    offers=catalog.offers_among(release.files),
+                    matrix=_matrix(release),
+                    comparisons=[each for file in release.files for each in by_wheel[file.sha256]],
                 )
         key = f"projects/{project}/index.html"
         yield render(key, "project.html", project=project, releases=releases)
-        key = f"benchmarks/{project}/index.html"
-        yield render(key, "history.html", **_history(catalog, project, history_of))
+        yield render(
+            f"benchmarks/{project}/index.html",
+            "history.html",
+            project=project,
+            all_series=trends.series_of(history, catalog.files[project]),
+            problem=problem,
+            pages={f.sha256: each.page for each in releases if history for f in each.files},
+        )
 
     live = {project: releases for project, releases in catalog.releases.items() if releases}
     health = {project: found for project in live if (found := results.health(live[project]))}
     yield render("tests/index.html", "tests.html", health=health)
     yield render("benchmarks/index.html", "benchmarks.html", projects=live)
     for key, (channel, cuda) in layout.FLAT_PAGES.items():
-        offers = [
-            offer
-            for offer in catalog.offers
-            if offer.channel == channel and layout.on_flat_page(offer.variant, cuda=cuda)
-        ]
         links = Markup(simple.links(catalog.flat_listing(channel, cuda=cuda), ""))
-        yield render(
-            key, "flat.html", page=key, channel=channel, cuda=cuda, offers=offers, links=links
-        )
+        newest = (each for each in catalog.offers if cuda and each.channel == channel)
+        note = min(filter(None, map(catalog.gpu_note, newest)), default=None)
+        yield render(key, "flat.html", channel=channel, cuda=cuda, links=links, note=note)
     everything = (release for releases in live.values() for release in releases)
     recent = sorted(everything, key=lambda release: release.uploaded, reverse=True)[:_FEED_LENGTH]
     first = min(catalog.manifest.files, key=lambda file: file.uploaded, default=None)
@@ -88,16 +103,13 @@ def pages(
     yield render(layout.FRONT_PAGE, "front.html", projects=live)
 
 
-def _history(
-    catalog: Catalog, project: str, history_of: Callable[[str], list[Comparison]]
-) -> dict[str, object]:
-    try:
-        series, problem = trends.series_of(history_of(project), catalog.files[project]), None
-    except WainwrightError as error:
-        series, problem = [], f"Nothing can be shown: {error}."  # It must not hold up a yank.
-    releases = catalog.releases[project] if series else []
-    links = {file.sha256: release.page for release in releases for file in release.files}
-    return {"project": project, "all_series": series, "problem": problem, "pages": links}
+def not_found(catalog: Catalog) -> str:
+    return _environment().get_template(layout.NOT_FOUND).render(catalog=catalog)
+
+
+def is_ours(not_found: bytes | None) -> bool:
+    """A site's owner may have a page of their own."""
+    return not_found is None or b'<meta name="generator" content="wainwright">' in not_found
 
 
 def _by_group(findings: Iterable[Finding]) -> Iterable[tuple[str | None, list[Finding]]]:
@@ -164,6 +176,12 @@ def _variant_title(variant: str) -> str:
     return variant if variant.startswith("cu") else variant.upper()
 
 
+def _least_driver(variant: str) -> int | None:
+    """Within one major version of CUDA, the oldest driver runs what any later one compiled."""
+    major, _ = layout.cuda_of(variant) or (0, 0)
+    return {11: 450, 12: 525, 13: 580}.get(major)
+
+
 def _outcome(runs: Iterable[Run]) -> str:
     """One word for several runs: the worst."""
     seen = {"flaky" if r.result == "passed" and r.counts.get("flaky") else r.result for r in runs}
@@ -182,7 +200,7 @@ def _environment() -> jinja2.Environment:
     )
     environment.filters.update(
         by_group=_by_group,
-        href=simple.href,
+        least_driver=_least_driver,
         newest_in=newest_in,
         outcome=_outcome,
         runs_on=_runs_on,
@@ -191,12 +209,9 @@ def _environment() -> jinja2.Environment:
         urn=lambda name: uuid.uuid5(uuid.NAMESPACE_URL, name).urn,
     )
     environment.globals.update(
+        CHANGES=("error", "slower", "larger", "missing", "noisy", "faster"),
         CHANNELS=layout.CHANNELS,
         CHART_HEIGHT=charts.HEIGHT,
-        MEASURES=(
-            ("Size", attrgetter("size"), figures.size),
-            ("Import time", attrgetter("import_seconds"), figures.duration),
-        ),
         chart=charts.chart,
         figures=figures,
         multiple=lambda ratio: f"{ratio:.3g}\N{MULTIPLICATION SIGN}",
@@ -204,8 +219,8 @@ def _environment() -> jinja2.Environment:
         PLACEHOLDER=PLACEHOLDER,
         index_folder=layout.index_folder,
         install_command=install_commands.install_command,
-        pip_command=install_commands.pip_command,
-        torch_check=install_commands.torch_check,
+        needs_address=install_commands.needs_address,
+        tools_for=install_commands.tools_for,
         record_key=record_key,
     )
     return environment

@@ -31,17 +31,12 @@ def pages(catalog: Catalog, projects: Collection[str]) -> Iterator[tuple[str, st
         yield f"{as_json}index.json", _json(projects=[{"name": project} for project in listing])
 
 
-def href(key: str) -> str:
-    """Of the characters that a stored name may have, hosts disagree only about `+`."""
-    return key.replace("+", "%2B")
-
-
 def links(files: Iterable[File], up: str) -> str:
     return "".join(_link(file, up) for file in files)
 
 
 def _link(file: File, up: str) -> str:
-    attributes = f'href="{up}{href(file.key)}#sha256={file.sha256}"'
+    attributes = f'href="{file.link(up)}#sha256={file.sha256}"'
     if file.requires_python:
         attributes += f' data-requires-python="{_escape(file.requires_python)}"'
     if file.metadata_sha256:
@@ -72,7 +67,7 @@ def _project_json(project: str, files: list[File]) -> str:
 def _file_json(file: File) -> dict[str, object]:
     entry: dict[str, object] = {
         "filename": file.name,
-        "url": _UP + href(file.key),
+        "url": file.link(_UP),
         "hashes": {"sha256": file.sha256},
         "size": file.size,
         "upload-time": file.uploaded,

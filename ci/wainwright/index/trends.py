@@ -1,7 +1,7 @@
 """What the benchmark history says over releases. Nothing is carried from one machine to another."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from wainwright.formats.comparison import Build, Comparison, Finding, Hardware
@@ -53,12 +53,12 @@ class Series:
         newest = self.comparisons[-1].findings
         return {each.name: list(lines[each.name].values()) for each in newest if lines[each.name]}
 
-    def measure(self, value_of: Callable[[Build], float | None]) -> list[Point]:
+    def sizes(self) -> list[Point]:
         points: list[Point] = []
         for place, build in enumerate(self.builds):
-            if value := value_of(build):
-                before = points[-1] if points else None
-                points.append(Point(place=place, value=value, follows=before))
+            points.append(
+                Point(place=place, value=build.size, follows=points[-1] if place else None)
+            )
         return points
 
 

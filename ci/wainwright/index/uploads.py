@@ -7,8 +7,8 @@ import itertools
 import re
 import tarfile
 import zlib
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from email.message import Message
 from pathlib import Path
@@ -26,7 +26,7 @@ from wainwright.audit import load_problems
 from wainwright.formats import layout
 from wainwright.formats.comparison import Comparison, comparison_path, read_comparison
 from wainwright.formats.layout import Channel
-from wainwright.formats.manifest import SAFE_NAME, File
+from wainwright.formats.manifest import SAFE_NAME, CondaPackage, File
 from wainwright.formats.record import WheelRecord, read_record, record_path
 from wainwright.formats.wheel import MAX_METADATA_BYTES, open_wheel, python_requirement
 from wainwright.index import results
@@ -47,6 +47,7 @@ class Upload:
     modified: int
     """The file's time, in nanoseconds, from before it was read."""
     comparison: Comparison | None = None
+    conda: Mapping[CondaPackage, Path] = field(default_factory=dict)
 
 
 def inspect_all(paths: Sequence[Path], channel: Channel | None) -> list[Upload]:
@@ -64,6 +65,12 @@ def inspect_all(paths: Sequence[Path], channel: Channel | None) -> list[Upload]:
 
 def refusal(problems: Sequence[str], tip: str | None) -> WainwrightError:
     return WainwrightError("\n  ".join(["nothing was published:", *problems]), tip=tip)
+
+
+def refuse_too_large(sizes: Mapping[str, int], limit: int | None, host: str, tip: str) -> None:
+    if large := [name for name, size in sizes.items() if limit and size > limit]:
+        said = [f"{name} is {sizes[name]:,} bytes, and {host} takes {limit:,}" for name in large]
+        raise refusal(said, tip=tip)
 
 
 def _inspect(path: Path, channel: Channel | None) -> Upload:
@@ -100,11 +107,19 @@ def _inspect(path: Path, channel: Channel | None) -> Upload:
         metadata_sha256=hashlib.sha256(metadata).hexdigest() if metadata else None,
         requires_python=_requires_python(path, headers),
         torch=record.torch if record else None,
+        extra=_own_extra(layout.variant_of(str(version)), headers),
         summary=one_line(headers.get("Summary", "")),
         commit=one_line(record.commit) if record and record.commit and not record.dirty else None,
         runs=results.runs_of(record) if record else (),
     )
     return Upload(path, entry, metadata, stored_record, modified, _comparison_of(path, sha256))
+
+
+def _own_extra(variant: str, headers: Message) -> str | None:
+    """Such as `cuda`, for a wheel for CUDA 12.9 that has an extra of that name."""
+    name = "cuda" if variant.startswith("cu") else variant.rstrip("0123456789.")
+    provided = {canonicalize_name(each) for each in headers.get_all("Provides-Extra", [])}
+    return name if name != layout.CPU and name in provided else None
 
 
 def _refuse_any(path: Path, problems: Iterable[str]) -> None:

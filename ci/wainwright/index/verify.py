@@ -2,17 +2,19 @@
 
 import contextlib
 import hashlib
+import itertools
 import json
 import platform
+import re
 import sys
 import tempfile
 import uuid
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
-from urllib.parse import urldefrag, urljoin
+from urllib.parse import unquote, urldefrag, urljoin
 
 import httpx
 from packaging.specifiers import SpecifierSet
@@ -24,8 +26,9 @@ from wainwright.formats import layout
 from wainwright.formats.layout import Channel
 from wainwright.formats.manifest import File, parse_manifest
 from wainwright.formats.wheel import open_wheel
-from wainwright.index import simple
+from wainwright.index import install_files, simple
 from wainwright.index.catalog import Catalog, Release, newest_in, serves
+from wainwright.index.conda import repodata
 from wainwright.index.install import check_install
 from wainwright.index.links import links_in
 from wainwright.util import files
@@ -95,7 +98,7 @@ def _ask(
     client: httpx.Client, path: str, *, method: str = "GET", status: int = 200
 ) -> Iterator[httpx.Response]:
     # As pip does, ask for files as they are stored, since their hashes are of those bytes.
-    headers = {"Accept-Encoding": "identity"} if path.startswith("files/") else {}
+    headers = {"Accept-Encoding": "identity"} if layout.is_package(path) or "://" in path else {}
     try:
         with client.stream(method, path, headers=headers) as response:
             if response.status_code != status:
@@ -136,7 +139,13 @@ def _indexes(client: httpx.Client, catalog: Catalog, indexes: list[tuple[Channel
         if (channel, layout.CPU) in indexes:
             expected[key] = simple.links(catalog.flat_listing(channel, cuda=cuda), "")
 
+    offered = {(offer.project, offer.version.partition("+")[0]) for offer in catalog.offers}
+    more = (*install_files.pages(catalog, offered), *repodata.pages(catalog.manifest))
+    expected |= {key: text for key, text in more if (key.split("/")[1], layout.CPU) in indexes}
+
     def meaning(path: str, text: str) -> object:
+        if path.endswith(".txt"):  # `serve` fills the address in.
+            return re.sub(r" @ \S*/files/", "", text).split()
         if path.endswith(".json"):
             with contextlib.suppress(ValueError):
                 return json.loads(text)
@@ -145,7 +154,7 @@ def _indexes(client: httpx.Client, catalog: Catalog, indexes: list[tuple[Channel
     def check(path: str) -> None:
         response = _get(client, path)
         kind = response.headers.get("Content-Type", "no type")
-        if not path.endswith(".json") and "html" not in kind:
+        if not path.endswith((".json", ".txt")) and "html" not in kind:
             raise _Problem(f"{path} is served as {kind}, which installers do not read")
         if meaning(path, response.text) != meaning(path, expected[path]):
             raise _Problem(f"{path} does not list what the manifest does")
@@ -181,19 +190,24 @@ def _links(client: httpx.Client) -> Check:
 
 
 def _files(client: httpx.Client, listed: list[File]) -> Check:
+    def download(link: str, sha256: str, path: Path) -> None:
+        with _ask(client, link) as response, path.open("wb") as copy:
+            copy.writelines(response.iter_raw())
+        if files.sha256(path) != sha256:
+            raise _Problem(f"{unquote(link)} does not have its listed hash")
+
     def check(file: File) -> None:
         with tempfile.TemporaryDirectory(prefix="wainwright-verify-") as scratch:
-            path = Path(scratch, file.name)
-            with _ask(client, simple.href(file.key)) as response, path.open("wb") as copy:
-                copy.writelines(response.iter_raw())
-            if files.sha256(path) != file.sha256:
-                raise _Problem(f"{file.key} does not have its listed hash")
+            path, link = Path(scratch, file.name), file.link("")
+            download(link, file.sha256, path)
             if file.is_wheel:
-                served = _get(client, f"{simple.href(file.key)}.metadata").content
+                served = _get(client, f"{link}.metadata").content
                 with open_wheel(path) as wheel:
                     same = served == wheel.read("METADATA")
                 if not same or hashlib.sha256(served).hexdigest() != file.metadata_sha256:
-                    raise _Problem(f"{file.key}.metadata is not the wheel's METADATA")
+                    raise _Problem(f"{unquote(link)}.metadata is not the wheel's METADATA")
+            for package, channel in itertools.product(file.conda, file.listed_in):
+                download(file.conda_key(package, channel), package.sha256, path)
 
     about = f"hashes and metadata of {counted(len(listed), 'file')}"
     return Check("files", about, _each(listed, check))
@@ -235,24 +249,22 @@ def _installs(
     supported = set(sys_tags())
 
     def runs_here(file: File) -> bool:
-        return (
-            file.is_wheel
-            and not supported.isdisjoint(parse_wheel_filename(file.name)[3])
-            and platform.python_version() in SpecifierSet(file.requires_python or "")
-        )
+        return not supported.isdisjoint(
+            parse_wheel_filename(file.name)[3]
+        ) and platform.python_version() in SpecifierSet(file.requires_python or "")
 
     for offer in catalog.offers:
         if offer.channel not in channels:
             continue
         about = f"{offer.project} {offer.version} from {offer.channel}/{offer.variant}"
-        listed = catalog.listings[offer.channel, offer.variant][offer.project]
-        if not any(file.version == offer.version and runs_here(file) for file in listed):
+        about += f" ({offer.flavour})" * bool(offer.flavour)
+        if not any(map(runs_here, catalog.wheels_of(offer))):
             yield Check("install", f"{about} has no wheel for this Python", skipped=True)
             continue
         log = logs / f"install-{offer.project}-{offer.channel}-{offer.variant}.log"
         log.unlink(missing_ok=True)
         try:
-            check_install(url, **asdict(offer), python=Path(sys.executable), log=log)
+            check_install(url, catalog, offer, python=Path(sys.executable), log=log)
         except WainwrightError as error:
             yield Check("install", about, [str(error), f"log: {log}"])
         else:

@@ -13,6 +13,7 @@ from wainwright.build.source import Commit, Source, read_commit, read_source
 from wainwright.config.cells import Cell
 from wainwright.config.project import Project, Untrusted
 from wainwright.config.recipes import Recipes
+from wainwright.config.settings import Publish
 from wainwright.config.untrusted import admit
 from wainwright.formats.layout import Channel
 from wainwright.index.storage import is_folder
@@ -49,6 +50,8 @@ class Options:
     """Whether a job's last pass stands, if its inputs are the same."""
     accept: str | None = None
     site: str | None = None
+    files: str | None = None
+    conda: bool = False
     channel: Channel | None = None
     relock: Literal["keep", "upgrade"] | None = None
 
@@ -81,6 +84,10 @@ class Context:
     @property
     def pypi(self) -> str | None:
         return self.base.destinations(self.options.site)[1]
+
+    @property
+    def publishing(self) -> Publish:
+        return self.base.config.publish.overridden(self.options.files, conda=self.options.conda)
 
     @property
     def site_folder(self) -> Path | None:

@@ -1,8 +1,9 @@
 """The jobs that make a release of the wheels: label, publish and verify."""
 
 import logging
+import platform
 import sys
-from dataclasses import asdict
+from collections.abc import Sequence
 from pathlib import Path
 
 from packaging.utils import parse_wheel_filename
@@ -11,14 +12,17 @@ from pydantic import BaseModel
 
 from wainwright.build import output, versions
 from wainwright.build.label import without_label
+from wainwright.config.cells import Cell
 from wainwright.config.names import running_python
+from wainwright.config.settings import Publish
 from wainwright.formats.attempt import Attempt
-from wainwright.formats.layout import label_of
+from wainwright.formats.layout import Channel, label_of
 from wainwright.formats.record import require_record
 from wainwright.index import changes, pypi
-from wainwright.index.catalog import Offer, serves
+from wainwright.index.catalog import Catalog, Offer, serves
+from wainwright.index.conda.depends import applying, conda_names
 from wainwright.index.install import check_install
-from wainwright.index.published import published_files
+from wainwright.index.published import published_files, published_manifest
 from wainwright.jobs import publishing
 from wainwright.jobs.context import Context
 from wainwright.jobs.graph import PUBLISH
@@ -26,12 +30,13 @@ from wainwright.jobs.stages import deliver
 from wainwright.jobs.subgraphs import built_cells
 from wainwright.jobs.task import Outcome, Task
 from wainwright.util import files
-from wainwright.util.errors import WainwrightError
+from wainwright.util.errors import UsageError, WainwrightError
 from wainwright.util.text import counted, without_credentials
 
 log = logging.getLogger(__name__)
 
 _RECEIPT = "published.json"
+_KEEP_DEV = 30
 
 
 class Receipt(BaseModel):
@@ -39,11 +44,31 @@ class Receipt(BaseModel):
 
     message: str
     offers: list[Offer] = []
-    url: str | None = None
+    commands: dict[str, str] = {}
 
 
 def read_receipt(attempt: Attempt) -> Receipt:
     return Receipt.model_validate_json((attempt.folder / _RECEIPT).read_bytes())
+
+
+def check_destinations(context: Context, cells: Sequence[Cell], channel: Channel) -> None:
+    """Raises now, for what would otherwise stop the release after its builds."""
+    settings = context.publishing
+    if channel == "stable" and context.pypi:
+        pypi.address_of(context.pypi)
+        if all(cell.variant.name != settings.pypi_variant for cell in cells):
+            raise UsageError(
+                f"PyPI is to get the {settings.pypi_variant} wheels, and this release builds none",
+                tip="`pypi-variant` under [publish] says which variant goes there.",
+            )
+    changes.check_room(context.site, settings.files)
+    if settings.conda:
+        subdir = "linux-64" if platform.machine() == "x86_64" else f"linux-{platform.machine()}"
+        needs: set[str] = set()
+        for cell in cells:
+            texts = [*context.project.dependencies, *cell.variant.dependencies]
+            needs.update(applying(texts, subdir, [cell.python.minor], cell.variant.cuda and "cuda"))
+        conda_names(needs, subdir, settings.conda_names, [context.project.name])
 
 
 def label(context: Context, task: Task) -> Outcome:
@@ -52,6 +77,7 @@ def label(context: Context, task: Task) -> Outcome:
     first = next(iter(wheels.values()))
     name, labelled, _, _ = parse_wheel_filename(first.name)
     version = without_label(labelled, require_record(first).label)
+    changes.check_room(context.site, context.publishing.files, wheels.values())
     if not versions.is_stable(name, version, commit := context.commit):
         if commit and commit.tags:
             edited, tags = ", ".join(commit.changes[:3]), ", ".join(commit.tags)
@@ -116,13 +142,13 @@ def _publish_everywhere(
     context: Context, release: publishing.Release, paths: list[Path]
 ) -> Receipt:
     """Both places' checks come before the first write to either."""
-    settings, batch = context.base.config.publish, None
+    settings, batch = context.publishing, None
     with context.scratch.scratch() as unlabelled:
         if context.pypi and release.channel == "stable":
             batch = pypi.prepare(paths, context.pypi, settings, unlabelled)
         if release.channel == "dev" and not versions.is_computed(context.project, release.version):
             _require_newer(release, context.site)
-        receipt = _upload(release, paths, context.site, settings.url)
+        receipt = _upload(release, paths, context.site, settings)
         if batch:
             batch.upload()
             receipt.message += f" {batch.place} has {counted(len(batch.paths), 'file')} of it."
@@ -141,7 +167,9 @@ def _require_newer(release: publishing.Release, site: str) -> None:
         )
 
 
-def _upload(release: publishing.Release, paths: list[Path], site: str, url: str | None) -> Receipt:
+def _upload(
+    release: publishing.Release, paths: list[Path], site: str, settings: Publish
+) -> Receipt:
     news = paths
     if release.channel == "dev":
         # A nightly build of an unchanged commit is no news, even if its bytes came out otherwise.
@@ -150,15 +178,30 @@ def _upload(release: publishing.Release, paths: list[Path], site: str, url: str 
     if not news:
         return Receipt(message=f"{release} is published already.")
     log.info("uploading")
-    done = changes.publish(news, site, channel=release.channel, url=url)
+    done = changes.publish(
+        news,
+        site,
+        channel=release.channel,
+        url=settings.url,
+        files_at=settings.files,
+        conda_names=settings.conda_names if settings.conda else None,
+    )
     message = (
         f"Published {release} to the {release.channel} channel of {without_credentials(site)}"
-        f" ({len(done.added)} new, {len(paths) - len(done.added)} unchanged)."
+        f" ({len(done.added)} new, {len(paths) - len(news) + len(done.unchanged)} unchanged)."
     )
+    if release.channel == "dev" and settings.keep_dev is not False:
+        # Unless asked, it leaves alone what is on the site itself.
+        keep, is_default = settings.keep_dev or _KEEP_DEV, not settings.keep_dev
+        if pruned := changes.prune(
+            site, keep=keep, project=release.project, only_assets=is_default
+        ):
+            message += f" Pruned {counted(len(pruned), 'older file')}."
     if done.gpu_notes:
         message += f" {counted(len(done.gpu_notes), 'CUDA wheel')} {min(done.gpu_notes.values())}."
     offers = [offer for offer in done.offers if offer.channel == release.channel]
-    return Receipt(message=message, offers=offers, url=done.url)
+    commands = {str(each): done.commands[str(each)] for each in offers if done.commands}
+    return Receipt(message=message, offers=offers, commands=commands)
 
 
 def verify(context: Context, task: Task) -> Outcome:
@@ -166,14 +209,23 @@ def verify(context: Context, task: Task) -> Outcome:
     from wainwright.index.app import served  # No other job should wait for the web server.
 
     receipt, cell = read_receipt(task.attempts[PUBLISH]), task.cell
-    offer = next((o for o in receipt.offers if serves(o.variant, o.torch, cell)), None)
+    catalog = Catalog(published_manifest(context.site))
+    fitting = (
+        offer
+        for offer in receipt.offers
+        for wheel in catalog.wheels_of(offer)
+        if serves(offer.variant, offer.torch, cell)
+        and cell.accepts(parse_wheel_filename(wheel.name)[3])
+    )
+    offer = next(fitting, None)
     if not offer:
         return Outcome(state="skipped", summary="nothing was published for it")
     is_own = cell.python == running_python()
     with served(context.site) as url:
         check_install(
             url,
-            **asdict(offer),
+            catalog,
+            offer,
             python=Path(sys.executable) if is_own else context.toolchain.interpreter(cell.python),
             log=task.attempt.log,
             own_pip=not is_own,

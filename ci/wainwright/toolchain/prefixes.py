@@ -58,7 +58,7 @@ class Prefix:
         return self.cache.entry("toolchains", self.key, self._fill)
 
     def _fill(self, folder: Path) -> None:
-        _rattler(
+        ask_rattler(
             "install",
             self.cache,
             "could not install the toolchain",
@@ -137,10 +137,10 @@ class Prefixes:
 
     def _solve(self, specs: tuple[str, ...]) -> dict[str, str]:
         failure = f"conda-forge has no set of packages for {', '.join(specs)} on {self.platform}"
-        return dict(_rattler("solve", self.cache, failure, subdir=_SUBDIR, specs=specs))
+        return dict(ask_rattler("solve", self.cache, failure, subdir=_SUBDIR, specs=specs))
 
 
-def _rattler(action: str, cache: Cache, failure: str, **arguments: object) -> Any:
+def ask_rattler(action: str, cache: Cache, failure: str, **arguments: object) -> Any:
     request = json.dumps({**arguments, "cache": str(cache.store("conda"))})
     worker = [sys.executable, "-P", "-m", "wainwright.toolchain.rattler_worker", action, request]
     return json.loads(process.capture(worker, failure=failure))

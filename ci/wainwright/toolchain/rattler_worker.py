@@ -1,4 +1,4 @@
-"""Solves or installs conda packages. It runs as its own process: see `main`."""
+"""Solves, looks up or installs conda packages. It runs as its own process: see `main`."""
 
 import asyncio
 import json
@@ -33,6 +33,21 @@ async def solve(subdir: str, specs: list[str], cache: str) -> dict[str, str]:
     return {f"{r.subdir}/{r.file_name}": (r.sha256 or b"").hex() for r in records}
 
 
+async def python_packages(subdir: str, names: list[str], cache: str) -> list[str]:
+    """Those of the names that the channel has, as packages that need Python."""
+    gateway = rattler.Gateway(cache_dir=Path(cache, "repodata"))
+    platforms = [rattler.Subdir(subdir), rattler.Subdir("noarch")]
+    found = await gateway.query([_channel()], platforms, list(names), recursive=False)
+    records = (record for records in found for record in records)
+    return sorted(
+        {
+            r.name.normalized
+            for r in records
+            if any(re.match(r"python\b(?!-)", d) for d in r.depends)
+        }
+    )
+
+
 def _record(path: str, sha256: str) -> rattler.RepoDataRecord:
     subdir, file_name = path.split("/")
     name, version, build = re.sub(r"\.(conda|tar\.bz2)$", "", file_name).rsplit("-", 2)
@@ -65,7 +80,7 @@ async def install(packages: dict[str, str], prefix: str, target: str, cache: str
 
 def main() -> None:
     """Leaves through `os._exit`, since rattler's threads can crash a normal shutdown."""
-    actions: dict[str, Any] = {"solve": solve, "install": install}
+    actions: dict[str, Any] = {each.__name__: each for each in (solve, python_packages, install)}
     try:
         result = asyncio.run(actions[sys.argv[1]](**json.loads(sys.argv[2])))
     except Exception as error:

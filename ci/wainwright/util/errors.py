@@ -31,3 +31,19 @@ class CommandError(WainwrightError):
         super().__init__(message, tip=tip)
         self.table = table
         self.source = source
+
+
+class ForgeError(WainwrightError):
+    """The forge refused, and would refuse again."""
+
+    def __init__(self, message: str, status: int, *, tip: str | None = None) -> None:
+        super().__init__(message, tip=tip)
+        self.status = status
+
+
+class TryLaterError(WainwrightError):
+    """The forge is down, or has asked for a pause of `seconds`."""
+
+    def __init__(self, message: str, seconds: float = 0) -> None:
+        super().__init__(message)
+        self.seconds = seconds

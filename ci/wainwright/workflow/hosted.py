@@ -119,7 +119,7 @@ def hosted_jobs(jobs: Jobs, every: Jobs) -> list[Hosted]:
 
 
 def _ids(found: Sequence[Matrix]) -> dict[Matrix, str]:
-    ids, seen = {}, Counter({"publish": 1, "required": 1})
+    ids, seen = {}, Counter(["publish", "required", "pages", "verify"])
     for matrix in found:
         first = matrix.jobs[0]
         stem = first.kind if first.cell else re.sub(r"[._]", "-", first.name)

@@ -64,7 +64,7 @@ class Folder(Storage):
             with scratch.open("wb") as file:
                 shutil.copyfileobj(content, file)
                 # After a power cut, pages can be rendered again. These cannot.
-                if key == layout.MANIFEST or key.startswith("files/"):
+                if key == layout.MANIFEST or layout.is_package(key):
                     file.flush()
                     os.fsync(file.fileno())
             path.parent.mkdir(parents=True, exist_ok=True)

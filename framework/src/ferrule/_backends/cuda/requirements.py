@@ -23,8 +23,8 @@ def working_cupy() -> Any:
     if build is None:
         raise _unavailable(
             "this is a CPU build of ferrule. Install a CUDA wheel from the site that this one came "
-            "from: pip install --no-index -f SITE/whl/stable/cuda13.0/ferrule/ --no-deps "
-            '--force-reinstall ferrule && pip install "ferrule[cuda]". '
+            "from, whose front page gives the command: pip install -r "
+            "SITE/install/CHANNEL/cuda13.0/ferrule.txt. "
             "Or build from source with FERRULE_CUDA=1."
         )
     cupy = _import_cupy(build)

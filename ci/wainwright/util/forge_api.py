@@ -3,12 +3,12 @@
 import contextlib
 import threading
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import httpx
 
-from wainwright.bot.forge import ForgeError, TryLaterError
+from wainwright.util.errors import ForgeError, TryLaterError
 from wainwright.util.text import one_line
 
 Query = Mapping[str, str | int]
@@ -16,10 +16,13 @@ _REMEMBERED_PAGES = 256
 _PAGE_SIZE = 30
 # What GitHub asks for when it gives no time.
 _DEFAULT_PAUSE = 60
+GITHUB_HEADERS = {"Accept": "application/vnd.github+json", "X-GitHub-Api-Version": "2022-11-28"}
 
 
 class Api:
-    def __init__(self, address: str, headers: Mapping[str, str]) -> None:
+    def __init__(self, address: str, headers: Mapping[str, str], variable: str) -> None:
+        """`variable` is the one that the token came from."""
+        self._variable = variable
         self._client = httpx.Client(
             base_url=address,
             headers={"User-Agent": "wainwright", **headers},
@@ -59,6 +62,15 @@ class Api:
             tip = "Give the address that it redirects to."
             raise ForgeError(f"a redirect turned {method} {path} into a GET", 301, tip=tip)
         return _json(response) if response.content else None
+
+    def upload(self, path: str, query: Query, content: Iterable[bytes], size: int) -> Any:
+        headers = {"Content-Type": "application/octet-stream", "Content-Length": str(size)}
+        # The answer comes only once the forge has stored all of it.
+        request = self._client.build_request(
+            "POST", path, params=query, content=content, headers=headers, timeout=600
+        )
+        with self._reaching():
+            return _json(self._checked(self._client.send(request, follow_redirects=False)))
 
     def download(
         self, path: str, limit: int, query: Query | None = None, accept: str = "*/*"
@@ -112,7 +124,7 @@ class Api:
             raise TryLaterError(said, pause)
         if response.is_server_error:
             raise TryLaterError(said)
-        raise ForgeError(said, status, tip="Check WAINWRIGHT_BOT_TOKEN." if status == 401 else None)
+        raise ForgeError(said, status, tip=f"Check {self._variable}." if status == 401 else None)
 
 
 def _json(response: httpx.Response) -> Any:

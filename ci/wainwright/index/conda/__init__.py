@@ -1,0 +1,1 @@
+"""Conda packages made from wheels, and their channel on the site."""
