@@ -7,7 +7,6 @@ are already listed do not exist: neither tool may need them. Exits with 1 if a t
 """
 
 import argparse
-import base64
 import hashlib
 import json
 import os
@@ -23,6 +22,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from wainwright.formats.manifest import FORMAT, File, Manifest
+from wainwright.formats.wheel import record_hash
 
 PYTHONS = ("cp311", "cp312", "cp313", "cp314", "cp315")
 LABELS = ("", "+cuda12.9", "+cuda13.0")
@@ -84,7 +84,8 @@ def write_wheel(folder: Path, version: str, megabytes: int = 1) -> Path:
                 for chunk in chunks:
                     member.write(chunk)
                     digest.update(chunk)
-            record += f"{name},sha256={base64.urlsafe_b64encode(digest.digest()).decode()},\n"
+            size = archive.getinfo(name).file_size
+            record += f"{name},{record_hash('sha256', digest.digest())},{size}\n"
         archive.writestr(f"{info}/RECORD", record)
     return path
 

@@ -297,7 +297,7 @@ def test_the_workflow_publishes_every_platform_or_nothing(musl, tmp_path):
     assert run.results == {
         **dict.fromkeys([f"build-{CELL}", f"test-{CELL}"], "success"),
         **dict.fromkeys([f"cibuildwheel-{MUSL}", f"collect-{MUSL}"], "success"),
-        **dict.fromkeys(["collect-win_amd64", "sdist", "publish"], "skipped"),
+        **dict.fromkeys(["collect-win_amd64", "sdist", "publish", "pages", "verify"], "skipped"),
         "cibuildwheel-win_amd64": "failure",
     }, run.logs
     assert run.run("publish") == "failure"
