@@ -172,6 +172,11 @@ def test_one_core_is_a_second_witness_for_threads_that_wait(replay):
     assert {name: found[name][0] for name in cases} == {n: c[2] for n, c in cases.items()}
 
 
+def test_threads_that_wait_get_their_overtime_after_the_second_witness(replay):
+    found = replay({"it": around(1, 3)}, {"it": around(1, 1)}, budget=0, overtime=7)
+    assert found == {"it": ("inconclusive", verdicts.MIN_PAIRS)}
+
+
 def test_one_core_does_not_clear_threads_that_look_slower():
     fine = verdicts.Estimate(1, 0.99, 1.01, "same", settled=True)
     assert not verdicts.overruling(verdicts.Estimate(2, 1.1, 4, "noisy", settled=False), fine)

@@ -37,7 +37,9 @@ def compare(
     deadline = time.monotonic() + rules.budget
     series.add_pair(Matching(rules.only))
     series.go_on(Tally.is_open, deadline)
-    series.go_on(Tally.is_suspect, time.monotonic() + rules.overtime)
+    deadline = time.monotonic() + rules.overtime
+    series.go_on(Tally.is_urgent, deadline)
+    series.go_on(Tally.is_suspect, deadline)
     if rules.memory and series.compared:
         print("measuring peak memory", flush=True)
         for tally in series.tallies.values():

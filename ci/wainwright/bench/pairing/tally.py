@@ -59,6 +59,10 @@ class Tally:
         beyond = found.verdict == "inconclusive" and found.ratio > 1 + self.threshold
         return beyond or found.verdict == "noisy"
 
+    def is_urgent(self, compared: int, one_core: bool = False) -> bool:
+        """Threads that wait for cores take longest and tell least, so their overtime comes last."""
+        return (one_core or not self._is_crowded) and self.is_suspect(compared, one_core)
+
     def finding(self, compared: int) -> dict[str, object]:
         known: dict[str, object] = {
             "name": self.name,
