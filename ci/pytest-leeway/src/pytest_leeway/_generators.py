@@ -1,5 +1,6 @@
 """Random generators: how each global one is seeded, saved, and seen to have been reseeded."""
 
+import ctypes
 import functools
 import gc
 import random
@@ -12,6 +13,7 @@ from typing import Any
 from ._seeds import LIMIT
 
 _NESTS = {dict, tuple}
+_MT_BYTES = 4 * 625  # Its 624 words, and the position among them.
 
 
 class Generator:
@@ -22,6 +24,11 @@ class Generator:
 
     def seed(self, seed: int) -> None:
         self.module.seed(seed)
+
+    def start(self, seed: int) -> Any:
+        """Seed it. The result is for `reseeded` only."""
+        self.seed(seed)
+        return self.state()
 
     def state(self) -> Any:
         """It equals an earlier one if nothing has been drawn or seeded since."""
@@ -52,7 +59,8 @@ class _Python(Generator):
             (copy := random.Random(0)).setstate(state)
             return copy.randbytes(size)
 
-        return not _follows(functools.partial(stream, since), stream(self.state(), 16))
+        now = self.state()
+        return now != since and not _follows(functools.partial(stream, since), stream(now, 16))
 
 
 class _NumPy(Generator):
@@ -62,8 +70,9 @@ class _NumPy(Generator):
     """
 
     def __init__(self, module: Any, stack: ExitStack) -> None:
-        self.module, self._seeder, self._set_state = module, module.RandomState(), module.set_state
-        self._was_set = False
+        self.module, self._set_state, self._was_set = module, module.set_state, False
+        self._spare = module.MT19937()
+        self._seed_spare = module.RandomState(self._spare).seed
 
         @functools.wraps(self._set_state)
         def set_state(state: Any) -> None:
@@ -73,25 +82,28 @@ class _NumPy(Generator):
         module.set_state = set_state
         stack.callback(setattr, module, "set_state", self._set_state)
 
-    def seed(self, seed: int) -> None:
-        if type(bits := self.module.get_bit_generator()) is self.module.MT19937:
-            self._seeder.seed(seed)
-            self.restore(self._pack(bits, self._seeder))
-        else:
-            self.module.seed(seed)
+    def start(self, seed: int) -> Any:
+        bits = self.module.get_bit_generator()
+        if type(bits) is not self.module.MT19937:
+            return super().start(seed)
+        # This runs for every test, and the `state` property takes twenty times as long.
+        bits = self._install(bits)
+        self._seed_spare(seed)
+        ctypes.memmove(bits.ctypes.state_address, self._spare.ctypes.state_address, _MT_BYTES)
+        return bits, seed
 
     def state(self) -> Any:
-        return self._pack(self.module.get_bit_generator(), self.module)
-
-    @staticmethod
-    def _pack(bits: Any, source: Any) -> Any:
-        return bits, _plain(source.get_state(legacy=False))
+        return self.module.get_bit_generator(), _plain(self.module.get_state(legacy=False))
 
     def restore(self, state: Any) -> None:
-        bits, numbers = state
-        self.module.set_bit_generator(type(bits)(0) if bits.seed_seq is None else bits)
-        self._set_state(numbers)
+        self._install(state[0])
+        self._set_state(state[1])
+
+    def _install(self, bits: Any) -> Any:
+        """With a seed sequence to lose, and with no normal number kept from an earlier draw."""
+        self.module.set_bit_generator(bits := type(bits)(0) if bits.seed_seq is None else bits)
         self._was_set = False
+        return bits
 
     def reseeded(self, since: Any) -> bool:
         bits = self.module.get_bit_generator()
@@ -100,7 +112,8 @@ class _NumPy(Generator):
 
         # Code that seeds it for a while, and then puts the old state back, leaves no seed.
         def stream(state: Any, size: int) -> bytes:
-            (copy := self.module.RandomState(type(state[0])(0))).set_state(state[1])
+            copy = self.module.RandomState(type(state[0])(0))
+            (copy.seed if isinstance(state[1], int) else copy.set_state)(state[1])
             return bytes(copy.bytes(size))
 
         return not _follows(functools.partial(stream, since), stream(self.state(), 16))

@@ -59,15 +59,17 @@ class Seeding:
         # Which test imports a framework first depends on selection. That test's inputs must not.
         name = module.__name__
         generator = self.generators[name] = _generators.KINDS[name](module, self._stack)
-        generator.seed(self.seed)
-        self._seen[name] = generator.state()
+        self._seen[name] = generator.start(self.seed)
+
+    def _states(self) -> _States:
+        return {name: generator.state() for name, generator in list(self.generators.items())}
 
     def _look(self) -> None:
         """Note what the suite has done to the generators since they were last seen."""
         for name, generator in list(self.generators.items()):
-            before, now = self._seen[name], generator.state()
-            self._seen[name] = now
-            if now == before or not (name in self._held or generator.reseeded(before)):
+            if name not in self._held and not generator.reseeded(self._seen[name]):
+                continue
+            if (now := generator.state()) == self._seen[name]:
                 continue
             if self._scope is None and isinstance(self._node, pytest.Item):
                 self._moved_by_tests.add(name)
@@ -75,7 +77,7 @@ class Seeding:
                 self._borrowers.add(self._scope)
             if self._node is not None:
                 self._sources[self._node] = None
-            self.streams[name] = now
+            self.streams[name] = self._seen[name] = now
             self._held.add(name)
 
     def _give(self, seed: int, streams: _States, others: _States | None = None) -> None:
@@ -84,9 +86,9 @@ class Seeding:
         for name, generator in list(self.generators.items()):
             if name in states:
                 generator.restore(states[name])
+                self._seen[name] = generator.state()
             else:
-                generator.seed(seed)
-            self._seen[name] = generator.state()
+                self._seen[name] = generator.start(seed)
 
     def _enter_test(self, seed: int, others: _States | None = None) -> None:
         self._give(seed, {} if self._pinned else self.streams, others)
@@ -114,7 +116,7 @@ class Seeding:
     def repeating(self) -> Iterator[None]:
         """Afterwards all generators are as the first attempt left them, for the tests to come."""
         self._look()
-        seed, streams, seen = self.seed, dict(self.streams), dict(self._seen)
+        seed, streams, seen = self.seed, dict(self.streams), self._states()
         held = {name: seen[name] for name in self._held}
         with _generators.rewinding():
             yield
@@ -152,7 +154,7 @@ class Seeding:
         # A shared fixture is built for whichever test needs it first. It gets a seed of its own,
         # and that test's numbers stay as they would be had the fixture been there already.
         self._look()
-        seed, seen, scope = self.seed, dict(self._seen), self._scope
+        seed, seen, scope = self.seed, self._states(), self._scope
         self._scope = request.node
         within = (pytest.Session, pytest.Directory)
         names = [node.name for node in request.node.listchain() if not isinstance(node, within)]
