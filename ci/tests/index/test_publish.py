@@ -356,7 +356,9 @@ def test_an_address_that_commands_could_not_use_is_refused(folder, wheel, url):
 def test_prune_keeps_the_newest_wheel_of_each_cell_and_series(folder, wheel):
     old, new = "cp39-cp39-manylinux_2_17_x86_64", "cp39-cp39-manylinux_2_28_x86_64"
     doomed = [wheel("1.9.dev1"), wheel("2.0.dev1"), wheel("2.0.dev1+g1a", tag=old)]
+    doomed.append(wheel("2.0.dev1", tag="cp39-abi3-macosx_10_13_x86_64"))
     last = [
+        wheel("2.0.dev2", tag="cp39-abi3-macosx_11_0_x86_64"),
         *(wheel("1.9.dev2"), wheel("2.0.dev1+cuda12.9"), wheel("2.0.dev2", tag=new)),
         *(wheel("2.0.dev1+cu128torch2.9"), wheel("2.0.dev2+cu128torch2.10")),
     ]

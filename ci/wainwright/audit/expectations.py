@@ -9,9 +9,7 @@ from pathlib import Path
 from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 
 from wainwright.config.cells import Cell
-from wainwright.config.matrix import select_cells
 from wainwright.config.project import Project, find_project
-from wainwright.config.recipes import Recipes
 from wainwright.formats.layout import variant_of
 from wainwright.formats.record import sound_record
 
@@ -31,6 +29,8 @@ class Expectations:
 
 def for_cell(project: Project, cell: Cell) -> Expectations:
     """What the repair command excludes is supplied by something else, such as PyTorch."""
+    from wainwright.config.recipes import Recipes  # `publish` need not load cibuildwheel.
+
     excluded = re.findall(r"--exclude[= ]\s*(\S+)", Recipes(project).build(cell).repair)
     return Expectations(
         max_size=cell.variant.max_size,
@@ -43,6 +43,8 @@ def for_cell(project: Project, cell: Cell) -> Expectations:
 
 def for_wheel(wheel: Path, folder: Path, external_libraries: Sequence[str]) -> Expectations:
     """From the project in `folder` if the wheel is its own, and otherwise from its record."""
+    from wainwright.config.matrix import select_cells
+
     record = sound_record(wheel)
     expected = Expectations(architectures=record.gpu_architectures if record else ())
     try:

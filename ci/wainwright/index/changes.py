@@ -256,7 +256,7 @@ def _line_of(wheel: File) -> object:
     """Its series and its cell. Only a newer wheel with the same of both can take its place."""
     version = parse_version(wheel.version)
     tags = {
-        (tag.interpreter, tag.abi, re.sub(r"linux(_\d+_\d+|\d+)", "", tag.platform))
+        (tag.interpreter, tag.abi, re.sub(r"(linux|macosx)(_\d+_\d+|\d+)", "", tag.platform))
         for tag in parse_wheel_filename(wheel.name)[3]
     }
     return version.major, version.minor, wheel.variant, wheel.served_torch, frozenset(tags)

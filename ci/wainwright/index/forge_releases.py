@@ -119,7 +119,7 @@ class Releases:
         return None
 
     def store(self, tag: str, title: str, assets: Sequence[Asset]) -> None:
-        """Goes on from whatever is there. The release is a draft until it has them all."""
+        """Goes on from whatever is there. On GitHub it stays a draft until it has them all."""
         sent: list[str] = []
         _patiently(lambda: self._fill(tag, title, assets, sent), again=_RACE, progress=sent)
 

@@ -25,6 +25,7 @@ from wainwright.util.text import PROGRESS
 log = logging.getLogger(__name__)
 
 PART_BYTES = 16 * 1024**2
+_CHUNK_BYTES = 256 * 1024
 _MAX_PARTS = 10_000
 _PARTS_AT_ONCE = 4
 _SECONDS_BETWEEN_REPORTS = 5
@@ -32,6 +33,8 @@ _SECONDS_BETWEEN_REPORTS = 5
 _SETTINGS = Config(
     request_checksum_calculation="when_required",
     response_checksum_validation="when_required",
+    # The signature covers Content-MD5, so hashing each part once more would add nothing.
+    s3={"payload_signing_enabled": False},
     retries={"mode": "standard", "max_attempts": 8},
 )
 _LOST_RACE = ("PreconditionFailed", "ConditionalRequestConflict", "NoSuchKey", "NoSuchUpload")
@@ -196,10 +199,12 @@ def _part_digests(source: Path, sha256: str) -> list[str]:
     """The server checks each part against its digest, so it stores no other bytes than these."""
     whole, digests = hashlib.sha256(), []
     with source.open("rb") as file:
-        while part := file.read(PART_BYTES):
-            whole.update(part)
-            digests.append(_md5(part))
-            del part  # Or two would be in memory at once.
+        while file.peek(1):
+            part = hashlib.md5(usedforsecurity=False)
+            for _ in range(PART_BYTES // _CHUNK_BYTES):
+                part.update(chunk := file.read(_CHUNK_BYTES))
+                whole.update(chunk)
+            digests.append(base64.b64encode(part.digest()).decode())
     if whole.hexdigest() != sha256:
         raise _changed(source)
     return digests
