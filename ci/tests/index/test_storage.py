@@ -71,7 +71,7 @@ def test_eight_publishers_at_once_are_all_listed(site, wheel):
     assert listed(held, "whl/dev/cuda12.9/demo/index.html") == [f.name for f in files[1::2]]
     assert held["feed.xml"].count(b"<entry>") == 8
     assert held["benchmarks/demo/history.json"].count(b'"head"') == 8
-    assert held["benchmarks/demo/index.html"].count(b": 100 ms</title>") == 8
+    assert held["benchmarks/demo/index.html"].count(b"B</title>") == 8
     assert dead_links(held) == []
 
 
