@@ -62,10 +62,10 @@ def test_each_epoch_has_every_sample_once_in_a_new_order():
     assert (first != second, loader.epoch) == (True, 2)
 
 
-def test_the_global_seed_decides_and_loading_leaves_the_global_generator_alone():
+def test_the_global_seed_decides_and_batches_leave_the_global_generator_alone():
     def epoch(seed):
         ferrule.manual_seed(seed)
-        loader = augmented(Noisy(10))
+        loader = iter(augmented(Noisy(10)))
         before, batches = ferrule.get_rng_state(), values(loader)
         assert ferrule.get_rng_state().equal(before)
         return batches
@@ -174,3 +174,47 @@ def test_a_compiled_function_that_takes_a_batch_never_repeats_one():
     batches = iter(DataLoader(range(5)))
     step = ferrule.compile(lambda: next(batches) * 2)
     assert [step().item() for _ in range(5)] == [0, 2, 4, 6, 8]
+
+
+@pytest.mark.parametrize("own", [False, True])
+def test_seeding_again_repeats_an_epoch(m, own):
+    generator = m.Generator() if own else None
+    loader = m.utils.data.DataLoader(range(30), 30, shuffle=True, generator=generator)
+
+    def order(seed):
+        (generator or m).manual_seed(seed)
+        return next(iter(loader)).tolist()
+
+    assert order(1) == order(1) != order(2)
+
+
+def test_a_new_loader_resumes_from_the_state_of_the_global_generator(m):
+    m.manual_seed(0)
+    old, new = (m.utils.data.DataLoader(range(30), 30, shuffle=True) for _ in range(2))
+    first = [x.tolist() for x in old]
+    state = m.get_rng_state()
+    second = [x.tolist() for x in old]
+    m.set_rng_state(state)
+    assert [x.tolist() for x in new] == second != first
+
+
+@pytest.mark.parametrize("own", [False, True])
+@pytest.mark.parametrize("stop", [0, 1, 3])
+def test_a_checkpoint_resumes_a_loader_that_has_no_seed(tmp_path, own, stop):
+    def make():
+        generator = ferrule.Generator() if own else None
+        return DataLoader(range(30), 10, shuffle=True, generator=generator)
+
+    old, new, path = make(), make(), tmp_path / "run"
+    batches = iter(old) if stop else old
+    for _ in range(stop):
+        next(batches)
+    ferrule.Checkpoint(loader=old).save(path)
+    unbroken = [x.tolist() for epoch in (batches, old, old) for x in epoch]
+    ferrule.Checkpoint(loader=new).load(path)
+    assert [x.tolist() for _ in range(3) for x in new] == unbroken
+
+
+def test_shards_refuse_a_state_that_has_no_lasting_seed():
+    with pytest.raises(ValueError, match="shards need one seed"):
+        DataLoader(range(4), shard=(0, 2)).load_state_dict(DataLoader(range(4)).state_dict())

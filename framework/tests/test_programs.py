@@ -65,6 +65,12 @@ def torch_with_our_draws(torch, monkeypatch):
             if shuffle:
                 options["sampler"] = order
             super().__init__(dataset, batch_size, **options)
+            self.order = order
+
+        def __iter__(self):
+            if self.sampler is not self.order:
+                iter(self.order)  # Draws the epoch's seed, as ferrule's loader does.
+            return super().__iter__()
 
     def multinomial(weights, num_samples, replacement=False):
         return theirs(ours(weights).multinomial(num_samples, replacement))

@@ -1,7 +1,8 @@
 """Batches of a data set, epoch after epoch.
 
 A batch is a function of the seed, the epoch and its number alone. So it does not matter which
-worker makes it or when, and three integers say where a run is.
+worker makes it or when, and three integers say where a run is. Unless the seed is fixed, each epoch
+draws its own, as in PyTorch, so that seeding or restoring the generator decides the next one.
 """
 
 from __future__ import annotations
@@ -34,6 +35,7 @@ from ferrule.data._samplers import (
 from ferrule.data._workers import WorkerInfo, Workers, get_worker_info
 
 _STATE_VERSION = 1
+_UNDRAWN = -1  # in place of the seed of an epoch that has not begun
 _EXCLUDED = {
     "an IterableDataset": ("shuffle", "sampler", "batch_sampler", "shard"),
     "batch_sampler": ("batch_size", "shuffle", "sampler", "drop_last", "shard"),
@@ -100,7 +102,7 @@ class DataLoader:
         prefetch_factor: PyTorch's name for `prefetch`.
         transform: Is applied to the first field of each batch.
         seed: Decides the order, and all that the sampler, the data set and `transform` draw from
-            ferrule's global generator. By default it is itself drawn.
+            ferrule's global generator. By default it is drawn each epoch, or once with `shard`.
         shard: With (rank, size), `size` loaders of one seed deal out batches of
             `size * batch_size` among themselves.
         device: Where to copy each batch, while the one before is in use.
@@ -151,9 +153,13 @@ class DataLoader:
         self._idle_workers: Workers | None = None
         ahead = prefetch if prefetch_factor is None else prefetch_factor
         self._prefetch = _at_least(0, "prefetch", ahead)
-        if seed is None:
-            seed = int(generators.generator(generator).integers(2**53))
-        self._seed = checks.integer("DataLoader", "seed", seed) % 2**63
+        source, self._generator = generators.generator(generator), generator
+        if seed is None and self._ranks > 1:  # The ranks' generators may drift apart later.
+            seed = int(source.integers(2**53))
+        self._redraws = seed is None
+        self._seed = _UNDRAWN
+        if seed is not None:
+            self._seed = checks.integer("DataLoader", "seed", seed) % 2**63
         self._epoch = self._position = 0
         self._iteration: object | None = None  # identifies the one that is under way
 
@@ -216,9 +222,16 @@ class DataLoader:
 
     def __iter__(self) -> Iterator[Any]:
         if self._iteration is not None:  # The last one was left early.
-            self._epoch, self._position = self._epoch + 1, 0
+            self._end_epoch()
+        if self._seed == _UNDRAWN:
+            self._seed = int(generators.generator(self._generator).integers(2**53))
         self._iteration = object()
         return self._counted(self._batches(), self._iteration)
+
+    def _end_epoch(self) -> None:
+        self._epoch, self._position, self._iteration = self._epoch + 1, 0, None
+        if self._redraws:
+            self._seed = _UNDRAWN
 
     def _counted(self, batches: Batches, iteration: object) -> Batches:
         with closing(batches):
@@ -227,11 +240,12 @@ class DataLoader:
                     self._position += 1
                 yield batch
         if self._iteration is iteration:
-            self._epoch, self._position, self._iteration = self._epoch + 1, 0, None
+            self._end_epoch()
 
     def _batches(self) -> Batches:
-        first, start = _Job(self._seed, self._epoch, is_grad_enabled(), 0, []), self._position
-        workers = self._workers()
+        epoch = 0 if self._redraws else self._epoch  # counted from when the seed was set
+        first, start = _Job(self._seed, epoch, is_grad_enabled(), 0, []), self._position
+        workers = self._workers(epoch)
         if not self._is_stream:
             steps = itertools.islice(enumerate(self._steps(first.seed, first.epoch)), start, None)
             jobs = (first._replace(number=number, indices=list(x)) for number, x in steps)
@@ -250,7 +264,7 @@ class DataLoader:
             batches = self._releasing(workers, batches)
         return batches if self._device == "cpu" else uploaded(batches, self._device)
 
-    def _workers(self) -> Workers | None:
+    def _workers(self, epoch: int) -> Workers | None:
         count = self.num_workers
         # A daemon, such as another loader's worker, may have no children.
         if not count or not self._prefetch or multiprocessing.current_process().daemon:
@@ -259,7 +273,7 @@ class DataLoader:
         if workers is not None:
             workers.discard_results()
             return workers
-        first = int(generators.stream(self._seed, self._epoch, self._rank).integers(2**53))
+        first = int(generators.stream(self._seed, epoch, self._rank).integers(2**53))
         infos = [WorkerInfo(n, count, first + n, self.dataset) for n in range(count)]
         stream: Iterator[Any] = iter(())
 
@@ -339,29 +353,42 @@ class DataLoader:
             "drop_last": int(self.drop_last),
         }
 
-    def state_dict(self) -> dict[str, int]:
+    def state_dict(self) -> dict[str, Any]:
         """Where the loader is: after the last batch that it handed over, whatever it has ready."""
+        where: dict[str, Any]
         where = {"seed": self._seed, "epoch": self._epoch, "position": self._position}
+        if self._redraws:
+            where["redraws"] = 1
+            if self._generator is not None:  # A checkpoint holds only the global one.
+                where["generator"] = self._generator.get_state()
         return {"version": _STATE_VERSION} | where | self._settings()
 
-    def load_state_dict(self, state_dict: Mapping[str, int]) -> None:
+    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         """Goes to that place. The next iteration gives the rest of that epoch."""
         op = "DataLoader.load_state_dict"
-        if (
-            state_dict.get("version") != _STATE_VERSION
-            or state_dict.keys() != self.state_dict().keys()
-        ):
+        differing = (state_dict.keys() ^ self.state_dict().keys()) - {"redraws", "generator"}
+        if state_dict.get("version") != _STATE_VERSION or differing:
             raise ValueError(
                 f"{op}: expected version {_STATE_VERSION} of a loader's state, got version "
                 f"{state_dict.get('version')} with the keys {list(state_dict)}"
             )
-        seed, epoch, position = (
-            _at_least(0, name, state_dict[name]) for name in ("seed", "epoch", "position")
-        )
+        redraws = bool(state_dict.get("redraws"))
+        if redraws and self._ranks > 1:
+            raise ValueError(
+                f"{op}: this state draws a seed for each epoch, but shards need one seed. To "
+                "resume on several ranks, give the loader a seed from the start"
+            )
+        seed = _at_least(_UNDRAWN if redraws else 0, "seed", state_dict["seed"])
+        epoch, position = (_at_least(0, name, state_dict[name]) for name in ("epoch", "position"))
         for name, now in self._settings().items():
             if position and state_dict[name] != now:
                 raise ValueError(
                     f"{op}: this state is from the middle of an epoch with {name} "
                     f"{state_dict[name]}, but here that is {now}"
                 )
+        if "generator" in state_dict:
+            generator = self._generator or generators.Generator()
+            generator.set_state(state_dict["generator"])
+            self._generator = generator
+        self._redraws = redraws
         self._seed, self._epoch, self._position, self._iteration = seed, epoch, position, None
