@@ -170,8 +170,7 @@ jobs:
           WAINWRIGHT_CACHE_DIR: ${{ runner.temp }}/cache
           CHANNEL: ${{ github.ref_type == 'tag' && 'stable' || 'dev' }}
           WAINWRIGHT_SITE: git+${{ github.server_url }}/${{ github.repository }}@wheels
-          # pip cannot download from a private repository's releases.
-          WAINWRIGHT_FILES: ${{ github.event.repository.private && 'site' || format('releases+{0}/{1}', github.server_url, github.repository) }}
+          WAINWRIGHT_FILES: ${{ github.event.repository.private && 'site' || format('releases+{0}/{1}', github.server_url, github.repository) }} # pip cannot sign in.
           GH_TOKEN: ${{ github.token }}
           GIT_CONFIG_COUNT: "1"
           GIT_CONFIG_KEY_0: credential.helper
@@ -196,17 +195,18 @@ jobs:
         with: { persist-credentials: false, ref: wheels }
       - id: pages
         uses: actions/configure-pages@45bfe0192ca1faeb007ade9deae92b16b8254a0d # v6.0.0
-      - name: Refuse to replace another site
-        env:
-          URL: ${{ steps.pages.outputs.base_url }}
+      - id: upload
+        uses: actions/upload-pages-artifact@fc324d3547104276b827a68afc52ff2a11cc49c9 # v5.0.0
+        with: { path: ., name: "pages-${{ github.run_attempt }}" }
+      - name: Deploy # deploy-pages would skip a second run on one commit. This goes by the site's.
+        env: { URL: "${{ steps.pages.outputs.base_url }}", ARTIFACT: "${{ steps.upload.outputs.artifact_id }}", GH_TOKEN: "${{ github.token }}" }
         run: |
           status() { curl -sSL --retry 3 -o /dev/null -w '%{http_code}' "$URL/$1"; }
           test "$(status)" = 404 || test "$(status rendered.json)" = 200 ||
             { echo "::error::$URL shows another site. Unpublish it, or set pages = false under [ci]."; exit 1; }
-      - uses: actions/upload-pages-artifact@fc324d3547104276b827a68afc52ff2a11cc49c9 # v5.0.0
-        with: { path: ., name: "pages-${{ github.run_attempt }}" }
-      - uses: actions/deploy-pages@cd2ce8fcbc39b97be8ca5fce6e763baed58fa128 # v5.0.0
-        with: { artifact_name: "pages-${{ github.run_attempt }}" }
+          oidc=$(curl -fsS -H "Authorization: Bearer $ACTIONS_ID_TOKEN_REQUEST_TOKEN" "$ACTIONS_ID_TOKEN_REQUEST_URL" | jq -er .value)
+          gh api "repos/$GITHUB_REPOSITORY/pages/deployments" -F artifact_id="$ARTIFACT" -f oidc_token="$oidc" -f pages_build_version="$(git rev-parse HEAD)"
+          until curl -fsL "$URL/rendered.json" | cmp -s - rendered.json; do sleep 10; done
 
   verify:
     name: verify

@@ -173,12 +173,7 @@ class WorkflowRun:
 
     def _upload_pages_artifact(self, inputs, checkout):
         hidden = shutil.ignore_patterns(".*")
-        shutil.copytree(checkout / inputs["path"], self.artifacts / inputs["name"], ignore=hidden)
-
-    def _deploy_pages(self, inputs, checkout):
-        """It replaces all that was there."""
-        shutil.rmtree(pages := self.folder.parent / "pages/project", ignore_errors=True)
-        shutil.copytree(self.artifacts / inputs["artifact_name"], pages)
+        shutil.copytree(checkout / inputs["path"], self.folder.parent / "artifact-7", ignore=hidden)
 
     def _upload_artifact(self, inputs, checkout):
         """As on GitHub, a name can be used once."""

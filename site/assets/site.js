@@ -14,14 +14,14 @@ function fillInAddress(code) {
   code.textContent = code.textContent.replace(placeholder, (_, before, path) => {
     if (before === "SITE_URL=") return before + shellQuote(address);
     const word = before + address + path;
-    return before.startsWith("'") || code.textContent.startsWith("-r ") ? word : shellQuote(word);
+    return /^['"]/.test(before) || code.textContent.startsWith("-r ") ? word : shellQuote(word);
   });
 }
 
 // Otherwise a browser breaks a line after any hyphen, and splits an option in two.
 function keepWordsWhole(code) {
   const span = (word) => Object.assign(document.createElement("span"), { textContent: word });
-  code.replaceChildren(...code.textContent.split(/( )/).map((s) => (s === " " ? s : span(s))));
+  code.replaceChildren(...code.textContent.split(/(\s+)/).map((s) => (s.trim() ? span(s) : s)));
 }
 
 function addCopyButton(code) {
@@ -85,7 +85,7 @@ function startPicker(picker) {
 
   // The builds come oldest first. nvidia-smi also shows the newest CUDA, which people mix up with it.
   function chooseForDriver({ target }) {
-    const number = parseInt(target.value);
+    const number = parseInt(target.value.match(/\d+/)?.[0]);
     const builds = [...form.querySelectorAll("[data-driver]:enabled")];
     const least = (input) => (number < 100 ? input.value.match(/\d\d/)[0] : input.dataset.driver);
     const best = builds.findLast((input) => least(input) <= number);

@@ -133,6 +133,26 @@ def test_prune_deletes_the_assets_that_nothing_lists_even_after_a_failure(
     assert len(prune(folder.to, keep=1)) == 1, "nothing is owed to the forge any more"
 
 
+def test_prune_clears_what_a_killed_nightly_left_but_no_other_sites_files(
+    repository, folder, wheel, tmp_path
+):
+    options = {"channel": "dev", "files_at": repository.place}
+    others, running = wheel("1.0.dev1+cu129"), wheel("1.0.dev4")
+    publish([others], str(tmp_path / "other site"), **options)
+    for file in (wheel("1.0.dev1"), running):
+        publish([file], folder.to, **options)
+        shutil.rmtree(folder.to)
+    publish([wheel("1.0.dev2"), wheel("1.0.dev3")], folder.to, **options)
+    prune(folder.to, keep=1)
+    assert repository.assets() == with_metadata(others, wheel("1.0.dev3"), running)
+
+
+def test_a_place_is_not_remembered_unchecked(repository, folder, wheel):
+    publish([wheel()], folder.to, channel="stable")
+    with pytest.raises(WainwrightError, match="got 404"):
+        publish([wheel()], folder.to, channel="stable", files_at=f"{repository.place}-typo")
+
+
 def test_what_the_forge_would_refuse_is_found_before_any_write(
     repository, gitea, folder, wheel, monkeypatch
 ):
@@ -145,6 +165,7 @@ def test_what_the_forge_would_refuse_is_found_before_any_write(
                 attempt()
 
     refused(Repository(gitea, private=True).place, "is not public")
+    refused(Repository(gitea, auto_init=False).place, "is empty")
     refused(f"{repository.place}-typo", "got 404")
     refused(repository.place.replace("://", "://me:secret@"), "with no user in it")
     with monkeypatch.context() as patch:

@@ -70,3 +70,16 @@ def test_of_two_wheels_for_one_machine_that_for_the_older_system_is_linked(older
     platforms = ("linux_x86_64", "manylinux_2_28_x86_64", older)
     text = listings(*(f"cp311-cp311-{each}" for each in platforms))["demo.txt"]
     assert (text.count(" @ "), older in text) == (1, True)
+
+
+@pytest.mark.parametrize(
+    ("system", "machine", "platform"),
+    [("win32", "AMD64", "win32"), ("linux", "x86_64", "i686"), ("linux", "i686", "i686")],
+)
+def test_a_32_bit_python_gets_its_wheel_whatever_its_kernel(system, machine, platform):
+    platforms = ("win32", "win_amd64", "manylinux2014_i686", "manylinux2014_x86_64")
+    text = listings(*(f"py3-none-{each}" for each in platforms))["demo.32-bit.txt"]
+    here = {"sys_platform": system, "platform_machine": machine}
+    lines = map(Requirement, text.splitlines()[1:])
+    (taken,) = (line for line in lines if line.marker.evaluate(here))
+    assert f"{platform}.whl" in taken.url

@@ -68,7 +68,7 @@ def ours(tmp_path_factory):
 def printed_commands(site):
     """Each with the version that its caption promises."""
     text = "".join(page.read_text() for page in sorted(site.rglob("*.html")))
-    found = re.findall(r"<b>demo (\S+)</b>.*\n.*<pre><code>(.*?)</code>", text)
+    found = re.findall(r"<b>demo (\S+)</b>.*\n.*<pre><code>((?s:.*?))</code>", text)
     return list({html.unescape(line): version for version, line in found}.items())
 
 
@@ -84,12 +84,23 @@ def test_every_command_in_the_pages_installs_ours(ours, trusting_user, stride):
     for line, version in lines[::stride]:
         trusting_user.run("uv pip uninstall demo helper")
         (trusting_user.folder / "requirements.txt").write_text(line)
-        (trusting_user.folder / "pyproject.toml").write_text('[project]\nname="a"\nversion="1"')
+        settings, _, adding = line.partition("# Then run: ")
+        project = f'[project]\nname="a"\nversion="1"\n{adding and settings}'
+        (trusting_user.folder / "pyproject.toml").write_text(project)
         (trusting_user.folder / "uv.lock").unlink(missing_ok=True)
-        typed = line + " --active" * line.startswith("uv add")
+        typed = f"{adding} --active" if adding else line
         trusting_user.run("pip install -r requirements.txt" if line.startswith("-r") else typed)
         assert trusting_user.has() == (version, "ours"), line
         assert trusting_user.has("helper") == ("1.0", "elsewhere"), line
+
+
+def test_a_uv_project_takes_no_other_package_from_the_site(folder, wheel, user):
+    publish([wheel(headers=NEEDS_HELPER), wheel(name="helper")], folder.to, channel="stable")
+    with folder.hosted() as url:
+        settings = command(folder.to, url, "uv project")
+        (user.folder / "pyproject.toml").write_text(f'[project]\nname="a"\nversion="1"\n{settings}')
+        user.run(f"{settings.partition('run: ')[2]} --active")
+    assert (user.has(), user.has("helper")) == (("1.0", "ours"), ("1.0", "elsewhere"))
 
 
 @both_tools
@@ -280,6 +291,21 @@ class TestCheckInstall:
         publish([wheel()], folder.to, channel="stable", url="https://not-yet.invalid/a b")
         with folder.hosted() as url:
             assert "Successfully installed demo-1.0" in check(folder.to, url)
+
+    def test_a_dependencys_build_sees_no_token(self, check, folder, wheel, tmp_path, monkeypatch):
+        source, seen = tmp_path / "needed", tmp_path / "seen"
+        source.mkdir()
+        backend = '[build-system]\nrequires = []\nbuild-backend = "look"\nbackend-path = ["."]'
+        (source / "pyproject.toml").write_text(backend)
+        (source / "look.py").write_text(
+            f"import os; open({str(seen)!r}, 'w').write(str(os.environ))"
+        )
+        needs = f"Requires-Dist: needed @ {source.as_uri()}\n"
+        publish([wheel(headers=needs)], folder.to, channel="stable")
+        monkeypatch.setenv("GH_TOKEN", "s3cret")
+        with folder.hosted() as url, pytest.raises(WainwrightError, match="could not install"):
+            check(folder.to, url)
+        assert ("PATH" in seen.read_text(), "s3cret" in seen.read_text()) == (True, False)
 
     def test_a_listing_that_leads_to_another_file_fails(self, check, folder, wheel):
         publish([wheel()], folder.to, channel="stable")

@@ -112,3 +112,11 @@ def test_a_stable_release_goes_to_the_site_and_to_pypi(project, toolchain, serve
     project.config(f'publish = {{ pypi = "{url}", pypi-variant = "cuda13.0" }}').commit()
     project.git("tag", "--force", "v1.2.0")
     assert "this release builds none" in project.run("release", code=2)
+
+
+@pytest.mark.parametrize("to", ["testpypi", "test-pypi", "pypi+http://127.0.0.1:1/simple/"])
+def test_what_only_looks_like_a_place_for_uploads_is_refused(project, wheel, to):
+    project.pyproject()
+    said = project.run("publish", wheel(), "--to", to, code=2)
+    assert "pypi+URL" in said or "without /simple" in said
+    assert not (project.folder / to).exists()

@@ -206,6 +206,20 @@ def test_a_public_repository_keeps_wheels_in_its_releases_and_the_site_on_pages(
     github, theirs = GitHubReleases(), tmp_path / "pages/project/index.html"
     theirs.parent.mkdir(parents=True)
     theirs.write_text("The project's own manual")
+    # As GitHub does, it takes only a real commit, and passes over one that it has deployed.
+    (tools := tmp_path / "bin").mkdir()
+    (tools / "jq").write_text("#!/bin/sh\ncut -d'\"' -f4")
+    (tools / "gh").write_text(
+        f"""#!/bin/sh -e
+        test "$2 $4 $6" = "repos/owner/files/pages/deployments artifact_id=7 oidc_token=signed"
+        git cat-file -e "${{8#*=}}" && cd {tmp_path} && mkdir "$8" || exit 0
+        rm -rf pages/project; mv artifact-7 pages/project"""
+    )
+    for tool in tools.iterdir():
+        tool.chmod(0o755)
+    (tmp_path / "pages/oidc").write_text('{"value":"signed"}')
+    monkeypatch.setenv("PATH", str(tools), prepend=":")
+    monkeypatch.setenv("GITHUB_REPOSITORY", "owner/files")
     with (
         serving(github.app, host="127.0.0.1", port=0) as url,
         static_host(tmp_path / "pages") as top,
@@ -214,12 +228,15 @@ def test_a_public_repository_keeps_wheels_in_its_releases_and_the_site_on_pages(
         (tmp_path / "gitconfig").write_text(f'[url "file://{tmp_path}/forge.git"]\n{settings}')
         monkeypatch.setenv("GIT_CONFIG_GLOBAL", str(tmp_path / "gitconfig"))
 
+        monkeypatch.setenv("ACTIONS_ID_TOKEN_REQUEST_URL", f"{top}/oidc")
+
         def night(name):
             run = WorkflowRun(project, "release.yml", tmp_path / name)
             run.values |= {
                 "github.server_url": url,
                 "github.repository": "owner/files",
                 "github.event.repository.private": False,
+                "steps.upload.outputs.artifact_id": 7,
                 "steps.pages.outputs.base_url": f"{top}/project",
             }
             return run.run_all()
@@ -228,6 +245,7 @@ def test_a_public_repository_keeps_wheels_in_its_releases_and_the_site_on_pages(
         assert (first.results["publish"], first.results["pages"]) == ("success", "failure")
         assert "shows another site" in first.logs["pages"]
         shutil.rmtree(theirs.parent)
+        shutil.rmtree(tmp_path / "artifact-7")
         author = ("-c", "user.name=Test", "-c", "user.email=test@example.org")
         git("-C", project.folder, *author, "commit", "--allow-empty", "--message=A later night")
         second = night("second")

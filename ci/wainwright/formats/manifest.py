@@ -138,6 +138,7 @@ class File(_Stored):
         """What sets the Pythons for this wheel apart, that no environment marker can tell."""
         abi, platform = self.name.split("-")[-2:] if self.is_wheel else ("", "")
         parts = ["musl"] * ("musllinux" in platform and "manylinux" not in platform)
+        parts += ["32-bit"] * platform.endswith(("win32.whl", "_i686.whl", "_armv7l.whl"))
         return ".".join(parts + ["free-threaded"] * (abi.endswith("t") and "." not in abi))
 
     @property

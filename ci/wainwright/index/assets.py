@@ -11,9 +11,11 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from urllib.parse import quote
 
-from wainwright.formats.manifest import File
+from wainwright.formats.manifest import File, parse_version
+from wainwright.index.storage import is_folder
 from wainwright.index.uploads import Upload, refuse_too_large
 from wainwright.util import files
+from wainwright.util.text import without_credentials
 
 _FILES_PER_RELEASE = 400
 """GitHub takes 1,000 assets, and a wheel is two."""
@@ -29,7 +31,8 @@ def addresses(repository: str, site: str, entries: Iterable[File]) -> dict[str, 
     for title, group in groups.items():
         for start in range(0, len(group), _FILES_PER_RELEASE):
             part = {file.name: file.sha256 for file in group[start : start + _FILES_PER_RELEASE]}
-            tag = f"wheels-{re.sub('[^a-z0-9.-]', '-', title)}-{files.fingerprint(site, part)[:12]}"
+            unique = _mark(site) + files.fingerprint(part)[:10]
+            tag = f"wheels-{re.sub('[^a-z0-9.-]', '-', title)}-{unique}"
             found |= {name: f"{repository}{_DOWNLOAD}{tag}/{quote(name)}" for name in part}
     return found
 
@@ -71,6 +74,29 @@ def remove_unlisted(entries: Sequence[File]) -> Iterator[File]:
                 names = {file.name + suffix for file in group for suffix in ("", ".metadata")}
                 if releases.remove(tag, names if tag in in_use[repository] else None):
                     yield from group
+
+
+def remove_abandoned(site: str, pruned: Sequence[File], entries: Sequence[File]) -> None:
+    """Deletes what killed publishers left, of dev versions older than one that was just pruned."""
+    from wainwright.index.forge_releases import open_releases
+
+    in_use = _by_release(entries)
+    for repository, tags in _by_release(pruned).items():
+        gone = [file for group in tags.values() for file in group]
+        with open_releases(repository) as releases:
+            for tag, title in releases.titles().items():
+                about = re.fullmatch(r"Files of (\S+) (\d[\w.!]*\.dev\d+)", title)
+                is_ours = re.fullmatch(rf"wheels-.*-{_mark(site)}\w{{10}}", tag)
+                if about and is_ours and tag not in in_use[repository]:
+                    newer = (file.release for file in gone if file.project == about[1])
+                    if any(parse_version(about[2]) <= parse_version(each) for each in newer):
+                        releases.remove(tag, None)
+
+
+def _mark(site: str) -> str:
+    """Several sites may keep their files in one repository."""
+    is_path = is_folder(site)
+    return files.fingerprint(Path(site).resolve() if is_path else without_credentials(site))[:6]
 
 
 def _by_release(entries: Iterable[File]) -> dict[str, dict[str, list[File]]]:

@@ -30,12 +30,12 @@ from wainwright.formats.manifest import (
 from wainwright.index import assets, benchmarks, manual, results
 from wainwright.index.admission import admit, refuse_to_overwrite
 from wainwright.index.catalog import Catalog, Offer
-from wainwright.index.install_commands import install_command
+from wainwright.index.install_commands import install_command, tools_for
 from wainwright.index.rendering import render_pages
 from wainwright.index.storage import Storage, is_folder, open_storage, read, retrying
 from wainwright.index.uploads import Upload, inspect_all, refusal, refuse_too_large
 from wainwright.util.errors import UsageError, WainwrightError
-from wainwright.util.text import MAX_TEXT, one_line, without_credentials
+from wainwright.util.text import MAX_TEXT, one_line
 
 _T = TypeVar("_T")
 _Files = tuple[File, ...]
@@ -89,8 +89,9 @@ def publish(
         entries = admit(uploads, before)
         refuse_to_overwrite(storage, manifest, entries, documents or {})
         if repository := _repository(files_at, manifest):
-            site = str(Path(to).resolve()) if is_folder(to) else without_credentials(to)
-            for name, link in assets.addresses(repository, site, entries.values()).items():
+            if repository != manifest.files_at:
+                assets.check(repository, {})  # It is remembered, even if no file goes there now.
+            for name, link in assets.addresses(repository, to, entries.values()).items():
                 if name not in before:
                     entries[name] = entries[name].model_copy(update={"url": link})
         _store_all(storage, uploads, entries, before)
@@ -156,6 +157,13 @@ def _published(
             str(offer): install_command(url, catalog, offer, pinned=offer not in catalog.offers)
             for offer in offers
             if url
+        }
+        | {
+            f"{offer.project} from {offer.channel} with conda": install_command(
+                url, catalog, offer, "conda"
+            )
+            for offer in offers
+            if url and "conda" in tools_for(catalog, offer)
         },
     )
 
@@ -238,6 +246,7 @@ def prune(
     # Only now does no page link to them. While an entry has its address, any prune tries again.
     if gone := {file.name for file in assets.remove_unlisted(entries)}:
         _transact(to, "Forget the deleted assets", forget, create=False)
+    assets.remove_abandoned(to, pruned, entries)
     return pruned
 
 

@@ -100,6 +100,11 @@ class Releases:
         # Gitea lets any reader begin a push, and GitHub tells no rights of a workflow's token.
         if gitea and not found["permissions"]["push"]:
             raise WainwrightError(f"the token in GITEA_TOKEN cannot write to {address}")
+        if found.get("empty"):
+            raise WainwrightError(
+                f"{address} is empty, and only a repository with a commit can have releases",
+                tip="Add a README to it.",
+            )
         # A renamed repository redirects, which a write cannot follow.
         self._path = f"repos/{found['full_name']}/releases"
         git("init", "--bare", "--quiet", "--template=", f"--object-format={_hash_of(found)}")
@@ -122,6 +127,11 @@ class Releases:
         """Goes on from whatever is there. On GitHub it stays a draft until it has them all."""
         sent: list[str] = []
         _patiently(lambda: self._fill(tag, title, assets, sent), again=_RACE, progress=sent)
+
+    def titles(self) -> dict[str, str]:
+        """Of all its releases, by tag."""
+        found = _patiently(lambda: list(self._api.each(self._path, _PAGES)))
+        return {release["tag_name"]: release["name"] or "" for release in found}
 
     def remove(self, tag: str, names: Collection[str] | None) -> bool:
         """Some assets, or with None the release and its tag. False if they cannot go yet."""

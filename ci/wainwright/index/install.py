@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import sys
 import tempfile
 from pathlib import Path
@@ -15,6 +16,12 @@ from wainwright.index.published import read_published
 from wainwright.util import process
 from wainwright.util.errors import WainwrightError
 from wainwright.util.text import without_credentials
+
+# A dependency's build script may run, and must see no token of the publisher's.
+_FOR_PIP = re.compile(
+    r"PATH|HOME|LANG|TMPDIR|NETRC|LD_LIBRARY_PATH|(LC|PIP|XDG|SSL_CERT)_\w+"
+    r"|\w+_CA_BUNDLE|(?i:\w+_proxy)"
+)
 
 
 def check_install(
@@ -34,7 +41,7 @@ def check_install(
     `wheels_only` keeps a dependency's build script from running beside the site's secrets.
     """
     url, key = url.rstrip("/"), install_files.key_of(offer, pinned=offer not in catalog.offers)
-    env = {k: v for k, v in os.environ.items() if k not in ("PYTHONPATH", "PYTHONHOME")}
+    env = {name: value for name, value in os.environ.items() if _FOR_PIP.fullmatch(name)}
     env[install_files.VARIABLE] = url
     log.parent.mkdir(parents=True, exist_ok=True)
     tip = f"The whole log is in {log}."

@@ -24,7 +24,7 @@ def needs_address(catalog: Catalog, offer: Offer) -> bool:
 def install_command(
     url: str, catalog: Catalog, offer: Offer, tool: Tool = "pip", *, pinned: bool = False
 ) -> str:
-    """For requirements.txt, a line of that file."""
+    """For requirements.txt and a uv project, lines for their files."""
     url = quoted(url.rstrip("/"))
     listing = f"{url}/{key_of(offer, pinned=pinned or tool == 'requirements.txt')}"
     if tool == "requirements.txt":
@@ -34,10 +34,14 @@ def install_command(
         spec = f"{url}/{layout.conda_folder(offer.channel)}::{offer.project}=={release}"
         return shlex.join(["conda", "install", "-c", "conda-forge", spec])
     if tool == "uv project":
-        # A lock is for every platform, which takes an index. A named one is the only one asked.
-        index = f"{offer.project}={url}/{layout.index_folder(offer.channel, offer.variant)}"
+        # A lock is for every platform, which takes an index.
         wanted = f"{catalog.wheels_of(offer)[0].requirement}=={offer.version}"
-        return shlex.join(["uv", "add", "--index", index, wanted])
+        index = f"{url}/{layout.index_folder(offer.channel, offer.variant)}"
+        return (
+            f'[[tool.uv.index]]\nname = "{offer.project}"\nurl = "{index}"\nexplicit = true\n\n'
+            f'[tool.uv.sources]\n{offer.project} = {{ index = "{offer.project}" }}\n\n'
+            f"# Then run: {shlex.join(['uv', 'add', wanted])}"
+        )
     address = f"{VARIABLE}={shlex.quote(url)} " * needs_address(catalog, offer)
     install = shlex.join([*["uv"] * (tool == "uv"), "pip", "install", "-r", listing])
     return _torch_check(offer, tool) + address + install

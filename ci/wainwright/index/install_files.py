@@ -22,7 +22,9 @@ ADDRESS = f"${{{VARIABLE}}}"
 _NO_FIT = "==0+no.wheel.for.this.python.or.platform,<0"
 """Nothing can satisfy it, and the installer's error repeats it."""
 _OPPOSITE = {"==": "!=", ">=": "<"}
-_WINDOWS = {"win_amd64": "AMD64", "win_arm64": "ARM64", "win32": "x86"}
+_WINDOWS = {"win_amd64": "AMD64", "win_arm64": "ARM64"}
+_WIDER = {"_i686": "_x86_64", "_armv7l": "_aarch64"}
+"""A 32-bit Python reports its kernel's machine, which may be this one."""
 _IMPLEMENTATIONS = {"cp": "cpython", "pp": "pypy", "graalpy": "graalpy"}
 
 
@@ -146,7 +148,9 @@ def _none_of(targets: Iterable[_Target]) -> list[str]:
 @cache
 def _targets(tags: str) -> frozenset[_Target]:
     """`tags` may have a build number before them."""
-    return frozenset(filter(None, map(_target, parse_tag("-".join(tags.split("-")[-3:])))))
+    own = "-".join(tags.split("-")[-3:])
+    spellings = {own.replace(*pair) for pair in _WIDER.items()} | {own}
+    return frozenset(filter(None, (_target(tag) for each in spellings for tag in parse_tag(each))))
 
 
 def _target(tag: Tag) -> _Target | None:
@@ -161,6 +165,8 @@ def _target(tag: Tag) -> _Target | None:
 
 
 def _system(platform: str) -> dict[str, str] | None:
+    if platform == "win32":
+        return {"sys_platform": "win32"}
     if platform in _WINDOWS:
         return {"sys_platform": "win32", "platform_machine": _WINDOWS[platform]}
     if found := re.fullmatch(r"(?:many|musl)?linux\d*(?:_\d+_\d+)?_(\w+)", platform):

@@ -57,6 +57,8 @@ def address_of(to: str) -> str | None:
     _, plus, url = to.partition("+")
     if plus and not re.match(r"https?://[^/]", url):
         raise UsageError("pypi+ must be followed by the http or https address that takes uploads")
+    if url.rstrip("/").endswith("/simple"):
+        raise UsageError("that is the server's index. Uploads go to its address without /simple")
     return url or None
 
 

@@ -200,7 +200,7 @@ def _upload(
     if done.gpu_notes:
         message += f" {counted(len(done.gpu_notes), 'CUDA wheel')} {min(done.gpu_notes.values())}."
     offers = [offer for offer in done.offers if offer.channel == release.channel]
-    commands = {str(each): done.commands[str(each)] for each in offers if done.commands}
+    commands = {k: v for k, v in done.commands.items() if f" from {release.channel}" in k}
     return Receipt(message=message, offers=offers, commands=commands)
 
 

@@ -16,6 +16,7 @@ __all__ = ["Conflict", "Storage", "is_folder", "open_storage", "read", "retrying
 
 # git would take the scheme, or the user's name, for a host.
 _MISTYPED = re.compile(r"(https?|ssh|git|file):/(?!/)|[\w.-]+:[^/]*@")
+_LIKE_PYPI = re.compile(r"(test\W?)?pypi(\W?test|\.org)?", re.IGNORECASE)
 
 
 def is_folder(to: str) -> bool:
@@ -23,6 +24,7 @@ def is_folder(to: str) -> bool:
     return (
         bool(to)
         and not is_pypi(to)
+        and not _LIKE_PYPI.fullmatch(to)
         and "://" not in to
         and not re.match(r"git\+|[\w+]+:(/|[^/]*@)", to)
     )
@@ -42,5 +44,7 @@ def open_storage(to: str, *, change: str | None = None) -> AbstractContextManage
         return open_bucket(to)
     raise UsageError(
         f"a site cannot be kept at {without_credentials(f'://{to}')[3:]!r}",
-        tip="Give a folder, s3://BUCKET/PREFIX or git+URL@BRANCH.",
+        tip=f"For a server like PyPI, write pypi+URL. For a folder, write ./{to}."
+        if _LIKE_PYPI.fullmatch(to)
+        else "Give a folder, s3://BUCKET/PREFIX or git+URL@BRANCH.",
     )
