@@ -1,5 +1,6 @@
 """`verify` passes a sound site, and names the fault in each kind of broken one."""
 
+import shutil
 from pathlib import Path
 
 import pytest
@@ -123,3 +124,16 @@ def test_each_variant_is_installed_or_reported_as_skipped(folder, wheel, tmp_pat
 def test_an_address_with_no_site_is_one_clear_error(problems):
     with pytest.raises(WainwrightError, match=r"found no site at .*manifest.json answers 404"):
         problems()
+
+
+def test_a_site_whose_pages_are_from_before_install_files_still_passes(folder, wheel, tmp_path):
+    publish([wheel()], folder.to, channel="stable")
+    shutil.rmtree(Path(folder.to, "install"))
+
+    def outcomes():
+        with folder.hosted() as url:
+            return {c.name: c.skipped or bool(c.problems) for c in verify(url, logs=tmp_path)}
+
+    assert outcomes()["indexes"]
+    Path(folder.to, "index.html").write_text("<code>pip install --no-index -f …</code>")
+    assert [name for name, is_odd in outcomes().items() if is_odd] == ["install"]

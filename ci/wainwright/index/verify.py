@@ -79,13 +79,16 @@ def verify(
         recent = {file.name: file for _, release in newest for file in release.files}
         indexes = [index for index in catalog.listings if index[0] in channels]
 
-        yield _indexes(client, catalog, indexes)
+        is_current = _has_install_files(client)
+        yield _indexes(client, catalog, indexes, is_current=is_current)
         yield _links(client)
         yield _files(client, listed if old_files else list(recent.values()))
         yield _unknown_names(client, indexes)
     if matrix:
         yield _matrix(*matrix, newest)
-    if install:
+    if install and not is_current:
+        yield Check("install", "the pages are from 0.1.0, until the next publish", skipped=True)
+    elif install:
         yield from _installs(url, catalog, channels, logs)
 
 
@@ -128,7 +131,15 @@ def _each(items: Iterable[_T], check: Callable[[_T], object]) -> list[str]:
         return [found for found in pool.map(problem, items) if found]
 
 
-def _indexes(client: httpx.Client, catalog: Catalog, indexes: list[tuple[Channel, str]]) -> Check:
+def _has_install_files(client: httpx.Client) -> bool:
+    with contextlib.suppress(_Problem):
+        return "pip install --no-index -f" not in _get(client, layout.FRONT_PAGE).text
+    return True
+
+
+def _indexes(
+    client: httpx.Client, catalog: Catalog, indexes: list[tuple[Channel, str]], *, is_current: bool
+) -> Check:
     """Each page for installers says what the manifest says. A host may reformat it."""
     expected = {
         key.removesuffix("index.html"): text
@@ -141,7 +152,8 @@ def _indexes(client: httpx.Client, catalog: Catalog, indexes: list[tuple[Channel
 
     offered = {(offer.project, offer.version.partition("+")[0]) for offer in catalog.offers}
     more = (*install_files.pages(catalog, offered), *repodata.pages(catalog.manifest))
-    expected |= {key: text for key, text in more if (key.split("/")[1], layout.CPU) in indexes}
+    if is_current:
+        expected |= {key: text for key, text in more if (key.split("/")[1], layout.CPU) in indexes}
 
     def meaning(path: str, text: str) -> object:
         if path.endswith(".txt"):  # `serve` fills the address in.
