@@ -71,6 +71,54 @@ def test_each_worker_and_epoch_has_other_random_numbers_and_a_seed_repeats_them(
     assert (len(set(first)), first[:6]) == (12, run(1))
 
 
+@pytest.mark.parametrize("persistent", [False, True])
+def test_seeds_from_worker_init_fn_decide_the_draws(m, persistent):
+    def set_up(number):
+        for seed in (m.manual_seed, np.random.seed, random.seed):
+            seed(number + 7)
+
+    def sample(_):
+        return [m.rand(()).item(), np.random.rand(), random.random(), m.initial_seed()]
+
+    def two_epochs(seed):
+        m.manual_seed(seed)
+        loader = loader_of(m, Calls(sample), worker_init_fn=set_up, persistent_workers=persistent)
+        return list(loader), list(loader)
+
+    first, second = two_epochs(0)
+    assert (first, second) == two_epochs(1)
+    assert (first == second) != persistent
+    assert len({draws[0] for draws in first}) == 4
+    for number in range(2):
+        set_up(number)
+        assert first[number] == sample(0)
+
+
+def test_a_seed_that_a_stream_sets_holds_for_all_its_batches(m):
+    class Seeded(m.utils.data.IterableDataset):
+        def __iter__(self):
+            m.manual_seed(5)
+            return (m.rand(()).item() for _ in range(3))
+
+    assert list(loader_of(m, Seeded(), num_workers=1)) == list(Seeded())
+
+
+@pytest.mark.parametrize("persistent", [False, True])
+def test_workers_that_seed_themselves_resume_exactly(persistent):
+    def set_up(_):
+        ferrule.manual_seed(ferrule.initial_seed() % 2**32)
+
+    draws = Calls(lambda _: ferrule.rand(()).item())
+    unbroken, resumed = (
+        loader_of(ferrule, draws, worker_init_fn=set_up, persistent_workers=persistent)
+        for _ in range(2)
+    )
+    first, batches = list(unbroken), iter(unbroken)
+    next(batches)
+    resumed.load_state_dict(unbroken.state_dict())
+    assert first[1:] != list(resumed) == list(batches)
+
+
 def test_ranks_have_other_random_numbers():
     draws = Calls(lambda _: random.random(), 2)
     first, second = (list(DataLoader(draws, num_workers=1, seed=0, shard=(r, 2))) for r in (0, 1))

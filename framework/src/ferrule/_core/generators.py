@@ -97,11 +97,23 @@ def stream(seed: int, *path: int) -> np.random.Generator:
     return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=path))
 
 
+def wrapped(source: np.random.Generator, seed: int | None = None) -> Generator:
+    """A generator that draws from `source`, and calls its seed `seed`."""
+    made = Generator()
+    made._made, made._seed = source, seed
+    return made
+
+
+def jumped(jumps: int) -> Generator:
+    """A copy of the global generator, moved on so many times by more than anyone draws."""
+    bits: Any = _current()._numpy.bit_generator
+    return wrapped(np.random.Generator(bits.jumped(jumps)), initial_seed())
+
+
 @contextmanager
-def using(source: np.random.Generator, seed: int | None = None) -> Iterator[None]:
-    """Has this thread use `source` in place of the global generator, and call it `seed`."""
-    before, modes.generator = modes.generator, Generator()
-    modes.generator._made, modes.generator._seed = source, seed
+def using(source: Generator) -> Iterator[None]:
+    """Has this thread use `source` in place of the global generator."""
+    before, modes.generator = modes.generator, source
     try:
         yield
     finally:

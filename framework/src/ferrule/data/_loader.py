@@ -3,6 +3,8 @@
 A batch is a function of the seed, the epoch and its number alone. So it does not matter which
 worker makes it or when, and three integers say where a run is. Unless the seed is fixed, each epoch
 draws its own, as in PyTorch, so that seeding or restoring the generator decides the next one.
+
+A worker that `worker_init_fn` seeds draws from that seed instead, by its own count of batches.
 """
 
 from __future__ import annotations
@@ -32,7 +34,7 @@ from ferrule.data._samplers import (
     batch_count,
     in_batches,
 )
-from ferrule.data._workers import WorkerInfo, Workers, get_worker_info
+from ferrule.data._workers import WorkerInfo, Workers, get_worker_info, is_reseeded
 
 _STATE_VERSION = 1
 _UNDRAWN = -1  # in place of the seed of an epoch that has not begun
@@ -52,21 +54,29 @@ class _Job(NamedTuple):
 
     seed: int
     epoch: int
+    visit: int | None  # how many epochs its worker had before in an unbroken run, if it has one
     records: bool  # the caller's mode for gradients
     number: int
     indices: list[Any]
 
 
-@contextmanager
-def _loading(draws: np.random.Generator, records: bool) -> Iterator[None]:
-    """Round the code of a data set or a sampler."""
+def _draws(job: _Job, *path: int) -> generators.Generator:
+    """What a data set's code draws from, for a batch or a stream."""
     worker = get_worker_info()
-    with set_grad_enabled(records), generators.using(draws, worker and worker.seed):
+    if worker and is_reseeded() and job.visit is not None:
+        return generators.jumped((job.visit << 40) + job.number // worker.num_workers)
+    return generators.wrapped(generators.stream(job.seed, job.epoch, *path), worker and worker.seed)
+
+
+@contextmanager
+def _loading(draws: generators.Generator, records: bool) -> Iterator[None]:
+    """Round the code of a data set or a sampler."""
+    with set_grad_enabled(records), generators.using(draws):
         yield
 
 
 def _stepwise(
-    make: Callable[[], Iterable[Any]], draws: np.random.Generator, records: bool = False
+    make: Callable[[], Iterable[Any]], draws: generators.Generator, records: bool = False
 ) -> Batches:
     """Runs users' iterator as `_loading` code, but not the code that takes its items."""
     end = object()
@@ -95,7 +105,8 @@ class DataLoader:
         pin_memory: Changes nothing, since `device` pins.
         drop_last: Leaves out a short last batch.
         timeout: Seconds to wait for a worker's batch. With 0 there is no limit.
-        worker_init_fn: Is called in each worker with its number, after it is seeded.
+        worker_init_fn: Is called in each worker with its number, after it is seeded. If it seeds
+            ferrule again, that decides the worker's draws in place of `seed`.
         generator: Stands in for the global one as the source of `seed`.
         persistent_workers: Keeps the workers, and their copies, from one epoch to the next.
         prefetch: How many batches each worker keeps ready.
@@ -107,6 +118,10 @@ class DataLoader:
             `size * batch_size` among themselves.
         device: Where to copy each batch, while the one before is in use.
     """
+
+    # The seed and epoch that persistent workers started from. `worker_init_fn` may derive a seed
+    # from theirs, so those of a resumed run need the same.
+    _workers_source: list[int] | None = None
 
     def __class_getitem__(cls, sample: Any) -> types.GenericAlias:
         return types.GenericAlias(cls, sample)
@@ -244,8 +259,9 @@ class DataLoader:
 
     def _batches(self) -> Batches:
         epoch = 0 if self._redraws else self._epoch  # counted from when the seed was set
-        first, start = _Job(self._seed, epoch, is_grad_enabled(), 0, []), self._position
         workers = self._workers(epoch)
+        visit = None if workers is None else self._epoch * self.persistent_workers
+        first, start = _Job(self._seed, epoch, visit, is_grad_enabled(), 0, []), self._position
         if not self._is_stream:
             steps = itertools.islice(enumerate(self._steps(first.seed, first.epoch)), start, None)
             jobs = (first._replace(number=number, indices=list(x)) for number, x in steps)
@@ -273,7 +289,10 @@ class DataLoader:
         if workers is not None:
             workers.discard_results()
             return workers
-        first = int(generators.stream(self._seed, epoch, self._rank).integers(2**53))
+        source = self._workers_source or [self._seed, epoch]
+        if self.persistent_workers and self.worker_init_fn is not None:
+            self._workers_source = source
+        first = int(generators.stream(*source, self._rank).integers(2**53))
         infos = [WorkerInfo(n, count, first + n, self.dataset) for n in range(count)]
         stream: Iterator[Any] = iter(())
 
@@ -300,9 +319,10 @@ class DataLoader:
         """The indices of each step."""
         draws = generators.stream(seed, epoch)
         if self._batch_sampler is not None:
-            return _stepwise(lambda: self._batch_sampler, draws)
+            return _stepwise(lambda: self._batch_sampler, generators.wrapped(draws))
         if self._sampler is not None:
-            return _stepwise(lambda: in_batches(self._sampler, self._span, self.drop_last), draws)
+            steps = functools.partial(in_batches, self._sampler, self._span, self.drop_last)
+            return _stepwise(steps, generators.wrapped(draws))
         order, span = np.arange(len(self.dataset)), self._span
         if self.shuffle:
             draws.shuffle(order)
@@ -312,12 +332,12 @@ class DataLoader:
         worker = get_worker_info()
         return _stepwise(
             lambda: map(self._collated, in_batches(self.dataset, self._span, self.drop_last)),
-            generators.stream(job.seed, job.epoch, worker.id if worker else 0, 0),
+            _draws(job, worker.id if worker else 0, 0),
             job.records,
         )
 
     def _batch(self, job: _Job) -> Any:
-        with _loading(generators.stream(job.seed, job.epoch, job.number, self._rank), job.records):
+        with _loading(_draws(job, job.number, self._rank), job.records):
             if self._rank < len(job.indices):
                 return self._load(job.indices[self._rank :: self._ranks])
             return emptied(self._load(job.indices[:1]), self.collate_fn is not None)
@@ -361,12 +381,15 @@ class DataLoader:
             where["redraws"] = 1
             if self._generator is not None:  # A checkpoint holds only the global one.
                 where["generator"] = self._generator.get_state()
+        if self._workers_source is not None:
+            where["workers"] = list(self._workers_source)
         return {"version": _STATE_VERSION} | where | self._settings()
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         """Goes to that place. The next iteration gives the rest of that epoch."""
         op = "DataLoader.load_state_dict"
-        differing = (state_dict.keys() ^ self.state_dict().keys()) - {"redraws", "generator"}
+        optional = {"redraws", "generator", "workers"}
+        differing = (state_dict.keys() ^ self.state_dict().keys()) - optional
         if state_dict.get("version") != _STATE_VERSION or differing:
             raise ValueError(
                 f"{op}: expected version {_STATE_VERSION} of a loader's state, got version "
@@ -386,9 +409,12 @@ class DataLoader:
                     f"{op}: this state is from the middle of an epoch with {name} "
                     f"{state_dict[name]}, but here that is {now}"
                 )
+        source = [_at_least(0, "workers", x) for x in state_dict.get("workers", ())] or None
         if "generator" in state_dict:
             generator = self._generator or generators.Generator()
             generator.set_state(state_dict["generator"])
             self._generator = generator
+        if source != self._workers_source:
+            self._workers_source, self._idle_workers = source, None
         self._redraws = redraws
         self._seed, self._epoch, self._position, self._iteration = seed, epoch, position, None

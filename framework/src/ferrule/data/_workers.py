@@ -29,7 +29,7 @@ import numpy as np
 
 from ferrule import _backends
 from ferrule._backends.cpu import set_num_threads
-from ferrule._core.generators import manual_seed
+from ferrule._core.generators import get_rng_state, manual_seed
 from ferrule._core.pending import flush_all
 from ferrule._modes import modes
 
@@ -49,6 +49,7 @@ class TransferError(RuntimeError):
 
 
 _this_worker: WorkerInfo | None = None
+_is_reseeded = False
 
 
 def get_worker_info() -> WorkerInfo | None:
@@ -57,6 +58,11 @@ def get_worker_info() -> WorkerInfo | None:
     An `IterableDataset` uses it to give each worker its own part.
     """
     return _this_worker
+
+
+def is_reseeded() -> bool:
+    """Whether this is a worker whose `worker_init_fn` changed the global generator."""
+    return _is_reseeded
 
 
 class Workers:
@@ -193,7 +199,7 @@ def _serve(
             with file:
                 job = pickle.load(file)
             if set_up is not None:
-                set_up(info.id)
+                _set_up(set_up, info.id)
                 set_up = None
             answer = load(job), None, ""
         except Exception as error:
@@ -206,6 +212,13 @@ def _serve(
                 _send(channel, (None, failure, answer[2]))
         except ConnectionError:
             return
+
+
+def _set_up(function: Callable[[int], object], number: int) -> None:
+    global _is_reseeded  # noqa: PLW0603
+    before = get_rng_state().tolist()
+    function(number)
+    _is_reseeded = get_rng_state().tolist() != before
 
 
 def _become(info: WorkerInfo) -> None:
