@@ -1,5 +1,7 @@
 """Optimizers, and schedules for their learning rates."""
 
+import typing as _typing
+
 from ferrule.optim import lr_scheduler
 from ferrule.optim._adadelta import Adadelta
 from ferrule.optim._adagrad import Adagrad
@@ -8,6 +10,9 @@ from ferrule.optim._nadam import NAdam
 from ferrule.optim._optimizer import Optimizer
 from ferrule.optim._rmsprop import RMSprop
 from ferrule.optim._sgd import SGD
+
+if _typing.TYPE_CHECKING:
+    from ferrule.optim import swa_utils as swa_utils
 
 __all__ = [
     "SGD",
