@@ -83,3 +83,17 @@ def test_float16_parameters_cannot_be_unscaled():
     w.backward()
     with pytest.raises(ValueError, match="keep the parameters in float32"):
         amp.GradScaler().step(optim.SGD([w]))
+
+
+@pytest.mark.parametrize("name", ["LSTMCell", "GRUCell"])
+def test_a_cell_keeps_the_dtype_of_its_state(m, name):
+    with m.autocast("cpu"):
+        state = getattr(m.nn, name)(2, 3)(m.ones(1, 2))
+    assert state[0].dtype == m.float32
+
+
+def test_softmax_is_widened_only_on_a_gpu(each_device):
+    x = ferrule.ones(2, device=each_device).half()
+    with ferrule.autocast(each_device, ferrule.float16):
+        dtypes = {x.softmax(0).dtype, x.log_softmax(0).dtype}
+    assert dtypes == {ferrule.float32 if x.is_cuda else ferrule.float16}

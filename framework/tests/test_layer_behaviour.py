@@ -210,10 +210,10 @@ def test_a_replay_follows_new_lengths_masks_and_counts_and_checks_them():
             (3, 4, 5),
             "float16",
         ),
-        (lambda: nn.Sequential(nn.Linear(4, 4), nn.LayerNorm(4), nn.Softmax(1)), (3, 4), "float32"),
+        (lambda: nn.Sequential(nn.Linear(4, 4), nn.LayerNorm(4), nn.Softmax(1)), (3, 4), "float16"),
         (lambda: nn.TransformerEncoderLayer(4, 2, 8, 0), (3, 2, 4), "float32"),
         (lambda: nn.LSTM(4, 3, 2), (3, 2, 4), "float16"),
-        (lambda: nn.GRU(4, 3), (3, 2, 4), "float16"),
+        (lambda: nn.GRU(4, 3), (3, 2, 4), "float32"),
     ],
 )
 def test_under_autocast_parameters_stay_float32_and_results_stay_near(make, shape, dtype):

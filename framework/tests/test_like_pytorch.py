@@ -356,3 +356,11 @@ def test_a_layer_in_place_may_follow_flatten(wrap):
     for _ in range(3):
         model(ferrule.ones(2, 3, 4, 4)).sum().backward()
     assert layers[0].weight.grad.shape == (4, 3, 1, 1)
+
+
+def test_mode_refuses_nan_since_pytorchs_answer_depends_on_its_place(torch):
+    assert torch.tensor([nan, nan, 1]).mode().values.isnan()
+    assert torch.tensor([1, nan, nan]).mode().values == 1
+    with pytest.raises(ValueError, match="mode: the input holds nan"):
+        ferrule.tensor([nan, nan, 1]).mode()
+    assert ferrule.tensor([inf, 1, inf]).mode().values == inf

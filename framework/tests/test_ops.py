@@ -12,6 +12,7 @@ from ferrule._backends.base import BINARY, COMPARISONS, UNARY, Backend
 from ferrule._backends.reference import ReferenceBackend
 from ferrule._core.dispatch import intercept
 from ferrule._core.fused import DEFINITIONS
+from ferrule._core.strides import note_order
 from pytest_leeway import check_gradient
 
 FLOAT16, BFLOAT16 = 8 * 2.0**-10, 8 * 2.0**-7  # units in the last place
@@ -138,8 +139,11 @@ def test_the_reference_matches_pytorch(case, torch, rng):
 
 
 def reordered(x, dim):
-    """With `dim` innermost in memory of its own, as a convolution leaves the channels."""
-    return x.movedim(dim, -1).contiguous().movedim(-1, dim).clone() if x.ndim > dim + 1 else x
+    """With `dim` innermost in memory of its own. For 1, as a convolution leaves the channels."""
+    if x.ndim <= dim + 1:
+        return x
+    out = x.movedim(dim, -1).contiguous().movedim(-1, dim).clone()
+    return note_order(out, tuple(range(x.ndim))) if dim == 1 else out
 
 
 def test_a_write_through_a_flattened_result_is_never_lost(torch, rng):
@@ -160,6 +164,63 @@ def test_a_write_through_a_flattened_result_is_never_lost(torch, rng):
             if result(case, torch, arrays, their_dim).is_contiguous():
                 lost.append((case.name, layout))
     assert lost == []
+
+
+SMALL_CASES = [case for case in CASES if 0 < size(case) <= 2000]
+
+
+@pytest.mark.parametrize(
+    ("dim", "which"), [(-2, slice(None)), (-2, slice(1)), (-2, slice(1, None)), (1, slice(None))]
+)
+@pytest.mark.filterwarnings("ignore:Using padding='same'")
+@pytest.mark.parametrize("dtype", ["f", pytest.param("d", marks=pytest.mark.slow)])
+def test_a_result_of_permuted_inputs_flattens_to_a_view_only_if_pytorchs_does(
+    torch, rng, dim, which, dtype
+):
+    def result(case, framework, arrays):
+        inputs = [x.detach() for x in leaves(framework, arrays, dtype)]
+        inputs[which] = [
+            x.movedim(dim, -1).contiguous().movedim(-1, dim) if x.ndim > 1 else x
+            for x in inputs[which]
+        ]
+        with framework.no_grad():
+            return case.function(framework, *inputs)
+
+    differing = []
+    for case in SMALL_CASES:
+        out = result(case, ferrule, arrays := case.draw(rng))
+        if out.ndim < 2:
+            continue
+        flat, theirs = out.flatten()._storage, result(case, torch, arrays)
+        is_view = flat is out._storage or bool(flat.twins)
+        refuses_writes = flat.is_linked() and not flat.twins
+        if not refuses_writes and is_view != (theirs.flatten().data_ptr() == theirs.data_ptr()):
+            differing.append(case.name)
+    assert differing == []
+
+
+@pytest.mark.filterwarnings("ignore:Using padding='same'")
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_cpu_autocast_gives_pytorchs_dtypes(torch, rng, dtype):
+    def result(case, m, arrays):
+        inputs = [x.detach() for x in leaves(m, arrays, "f")]
+        inputs = [x.to(getattr(m, dtype)) if x.is_floating_point() else x for x in inputs]
+        with m.no_grad(), m.autocast("cpu"):
+            return str(case.function(m, *inputs).dtype).removeprefix("torch.")
+
+    # The norm of gradients is always float32, and PyTorch's LSTM depends on the processor.
+    left_out = ("clip-norm", "lstm-given", "lstm-one", *["lapack"] * (dtype == "bfloat16"))
+    differing = []
+    for case in SMALL_CASES:
+        if not case.name.startswith(left_out):
+            arrays = case.draw(rng)
+            try:
+                expected = result(case, torch, arrays)
+            except RuntimeError:  # It lacks some kernels for bfloat16.
+                continue
+            if result(case, ferrule, arrays) != expected:
+                differing.append(case.name)
+    assert differing == []
 
 
 def test_the_table_reaches_every_kernel_that_an_op_can(monkeypatch, rng):

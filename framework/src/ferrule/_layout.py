@@ -108,10 +108,33 @@ def is_dense(shape: Shape, strides: Shape, order: Sequence[int], unit: int) -> b
 
 
 @_remembered
-@_remembered
 def is_descending(strides: Shape) -> bool:
     """Expanded dimensions aside."""
     return all(outer >= inner for outer, inner in itertools.pairwise(filter(None, strides)))
+
+
+@_remembered
+def elementwise_order(shape: Shape, operands: tuple[tuple[Shape, Shape], ...]) -> Order:
+    """That of PyTorch's result, from the shape and strides of each operand.
+
+    Of two dimensions, the first operand that is broadcast along neither decides which is inner.
+    """
+
+    def comparison(a: int, b: int) -> int:
+        a, b = a - len(shape), b - len(shape)
+        for sizes, strides in operands:
+            if -min(a, b) <= len(sizes) and all(sizes[x] > 1 and strides[x] for x in (a, b)):
+                return strides[a] - strides[b]
+        return 0
+
+    dims = list(reversed(range(len(shape))))
+    for last in range(1, len(dims)):
+        for earlier in reversed(range(last)):
+            if (found := comparison(dims[earlier], dims[last])) < 0:
+                break
+            if found:
+                dims[earlier], dims[last], last = dims[last], dims[earlier], earlier
+    return tuple(reversed(dims))
 
 
 @_remembered

@@ -27,7 +27,7 @@ _STATE = ("scale", "growth_factor", "backoff_factor", "growth_interval", "_growt
 def autocast(
     device_type: DeviceLike, dtype: DType | None = None, enabled: bool = True
 ) -> Iterator[None]:
-    """On this thread and device, runs products in `dtype`, and softmax and losses in float32.
+    """On this thread and device, runs products in `dtype`, and losses in float32.
 
     `dtype` is float16 or bfloat16: by default bfloat16 on the CPU, and float16 on CUDA. Use it as
     a `with` block or a decorator, round the forward pass and the loss.

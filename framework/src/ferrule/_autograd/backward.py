@@ -12,6 +12,7 @@ from ferrule._autograd.grad_mode import set_grad_enabled
 from ferrule._autograd.tape import Edge, Gradients, Hooks, Needs, Node, edge_to, record
 from ferrule._core import checks
 from ferrule._core.dispatch import dispatch
+from ferrule._core.strides import follow_layout
 from ferrule._core.tensor import Storage, Tensor
 from ferrule._layout import is_dense, order_of
 from ferrule._modes import modes
@@ -193,8 +194,8 @@ def _laid_out_as(tensor: Tensor, grad: Tensor, shared: bool) -> Tensor:
     # Under create_graph a node may have saved it. An empty one may be a read-only expansion.
     if shared or not dense or 0 in array.shape or modes.grad_enabled:
         (out,) = dispatch("copy", grad, grad.dtype, order)
-        return record("copy", out, (grad,), lambda grad, _: (grad,))
-    return grad
+        grad = record("copy", out, (grad,), lambda grad, _: (grad,))
+    return follow_layout(grad, tensor)
 
 
 @contextmanager

@@ -20,7 +20,8 @@ Interceptor: TypeAlias = Callable[
     [str, tuple[Any, ...], Callable[[], "tuple[Tensor, ...]"]], "tuple[Tensor, ...]"
 ]
 _SAME_LAYOUT_AS_PYTORCH = VIEW_KERNELS | {"bmm"}
-_ELEMENTWISE = frozenset({"unary", "binary", "compare", "where", "activate", "dropout"})
+ELEMENTWISE = frozenset({"unary", "binary", "compare", "where", "activate", "dropout"})
+_KEEP_CHANNELS_LAST = frozenset({"conv2d", "conv2d_input_grad", "max_pool2d", "sum_pool2d"})
 
 
 @contextmanager
@@ -48,10 +49,17 @@ def dispatch(kernel: str, *args: Any, device: str | None = None) -> tuple[Tensor
         outputs = execute(kernel, args, device)
     else:
         outputs = _run(kernel, args, device)
-    if outputs and len(outputs[0]._array.shape) > 2 and kernel not in _SAME_LAYOUT_AS_PYTORCH:
-        if kernel in _ELEMENTWISE:
+    if (
+        outputs
+        and (rank := len(outputs[0]._array.shape)) > 1
+        and kernel not in _SAME_LAYOUT_AS_PYTORCH
+    ):
+        if kernel in ELEMENTWISE:
             follow_layout(outputs[0], *args)
-        else:
+        elif kernel in _KEEP_CHANNELS_LAST and outputs[0].is_contiguous():
+            for output in outputs:
+                follow_layout(output, *args, known=False)
+        elif rank > 2:
             is_row_major = are_unpermuted(args)
             for output in outputs:
                 output._storage.is_row_major_in_pytorch = is_row_major

@@ -8,7 +8,8 @@ from typing import Any, TypeAlias, TypeVar, cast
 
 from ferrule import _backends
 from ferrule._backends.base import WRITTEN_ARGUMENTS
-from ferrule._core.dispatch import dispatch
+from ferrule._core.dispatch import ELEMENTWISE, dispatch
+from ferrule._core.strides import are_unpermuted, follow_layout
 from ferrule._core.tensor import Tensor
 from ferrule._dtypes import HALVES, DType, float32
 from ferrule._layout import order_of
@@ -53,9 +54,13 @@ def fused(
             before = modes.grad_enabled, modes.autocast
             modes.grad_enabled, modes.autocast = modes.unfused, frozenset()
             try:
-                return definition(*args)
+                outputs = definition(*args)
             finally:
                 modes.grad_enabled, modes.autocast = before
+            if name not in ELEMENTWISE and not are_unpermuted(args):
+                for out in outputs:  # The steps of a definition say nothing of PyTorch's kernel.
+                    follow_layout(out, *args, known=False)
+            return outputs
 
         def in_float32(args: tuple[Any, ...], half: DType) -> Outputs:
             widened = [_converted(arg, half, float32) for arg in args]

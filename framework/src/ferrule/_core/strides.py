@@ -1,7 +1,8 @@
 """The strides that a tensor would have in PyTorch, as far as they can be known.
 
 PyTorch's results are row-major until a program permutes an operand. Ours may be channels-last
-either way, so each block of memory notes whether anything permuted went into it.
+either way, so each block of memory notes the order that PyTorch would give it, and whether that is
+certain.
 """
 
 from __future__ import annotations
@@ -9,7 +10,14 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from ferrule._core.tensor import Tensor
-from ferrule._layout import Shape, is_descending, order_of, row_major_strides
+from ferrule._layout import (
+    Order,
+    Shape,
+    elementwise_order,
+    is_descending,
+    order_of,
+    row_major_strides,
+)
 
 
 def strides_in_pytorch(input: Tensor) -> Shape | None:
@@ -39,24 +47,46 @@ def are_unpermuted(operands: Iterable[object]) -> bool:
     return True
 
 
-def follow_layout(result: Tensor, *operands: object) -> Tensor:
-    """For new memory whose order, in PyTorch, is that of the first operand of its shape."""
+def likely_strides(input: Tensor) -> Shape:
+    """Those of `input` in PyTorch, if they are known."""
+    return strides_in_pytorch(input) or input._array.strides
+
+
+def is_layout_known(input: Tensor) -> bool:
+    known = input._storage.is_row_major_in_pytorch
+    return strides_in_pytorch(input) is None if known is None else known
+
+
+def note_order(result: Tensor, order: Order, known: bool = True) -> Tensor:
+    """For new memory whose dimensions PyTorch nests in this order, whatever ours is."""
     array, storage = result._array, result._storage
-    if len(array.shape) < 3:
-        return result
-    storage.is_row_major_in_pytorch = are_unpermuted(operands)
-    if storage.is_row_major_in_pytorch:
-        return result
-    for x in operands:
-        if isinstance(x, Tensor) and x._array.shape == array.shape and 0 not in x._array.strides:
-            for order in map(order_of, filter(None, (strides_in_pytorch(x), x._array.strides))):
-                strides = tuple(array.strides[dim] for dim in order if array.shape[dim] > 1)
-                if not is_descending(strides):  # Describe it in that order, as if row-major.
-                    storage.layout = (
-                        tuple(array.shape[dim] for dim in order),
-                        tuple(array.strides[dim] for dim in order),
-                    )
-                    storage.owner = array
-                    return result
-            break
+    shape, strides = (tuple([x[dim] for dim in order]) for x in (array.shape, array.strides))
+    storage.layout, storage.is_row_major_in_pytorch = (shape, strides), known
+    storage.owner = None if is_descending(strides) else array
     return result
+
+
+def follow_layout(result: Tensor, *operands: object, known: bool = True) -> Tensor:
+    """For new memory that PyTorch lays out as an elementwise op on these operands would.
+
+    Without `known`, it only may.
+    """
+    array, storage = result._array, result._storage
+    if len(shape := array.shape) < 2:
+        return result
+    if are_unpermuted(operands):
+        if storage.layout is not None:
+            return note_order(result, tuple(range(len(shape))))
+        storage.is_row_major_in_pytorch = True
+        return result
+    tensors = [x for x in operands if isinstance(x, Tensor)]
+    if known and all(map(is_layout_known, tensors)):
+        layouts = tuple((x._array.shape, likely_strides(x)) for x in tensors)
+        return note_order(result, elementwise_order(shape, layouts))
+    for x in tensors:  # Any order that it may have and we do not.
+        may_lead = x.ndim == len(shape) if result.is_contiguous() else known and x.shape == shape
+        if may_lead and 0 not in x._array.strides:
+            for order in map(order_of, (likely_strides(x), x._array.strides)):
+                if not is_descending(tuple(array.strides[dim] for dim in order if shape[dim] > 1)):
+                    return note_order(result, order, known=False)
+    return note_order(result, tuple(range(len(shape))), known=False)

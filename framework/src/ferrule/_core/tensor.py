@@ -25,7 +25,8 @@ class Storage:
     data_writes = 0  # counts those through `data`, which autograd lets pass
     fills = 0  # counts those that put one number everywhere
     read_only: str | None = None  # why writes are refused
-    layout: tuple[Shape, Shape] | None = None  # its owner's shape and strides, once it has a view
+    # Its owner's shape and strides, in PyTorch's order. A row-major one waits for its first view.
+    layout: tuple[Shape, Shape] | None = None
     is_row_major_in_pytorch: bool | None = None  # False: perhaps not. None: if it is here
     # For `_ops/aliasing.py` and `_ops/relayout.py`
     linked: weakref.WeakSet[Storage] | None = None  # itself, and copies that stand in for views

@@ -7,7 +7,7 @@ from typing import Any
 
 from ferrule import _backends
 from ferrule._core.pending import flush_for, queues
-from ferrule._core.strides import are_unpermuted
+from ferrule._core.strides import are_unpermuted, is_layout_known, likely_strides, note_order
 from ferrule._core.tensor import Tensor
 from ferrule._graph import trees
 from ferrule._graph.analysis import Analysis
@@ -17,6 +17,7 @@ from ferrule._graph.guards import Guard
 from ferrule._graph.memory import address
 from ferrule._graph.program import Program
 from ferrule._graph.recorder import Recording, record
+from ferrule._layout import Order, is_descending, order_of
 from ferrule._modes import modes
 
 
@@ -28,7 +29,9 @@ def signature(tree: trees.Tree, tensors: list[Tensor]) -> Hashable:
         array = tensor._array
         parts += array.shape, array.strides, array.dtype, array.device, tensor.requires_grad
         parts.append(first.setdefault(id(tensor), position))
-    return *parts, are_unpermuted(tensors)
+    if not are_unpermuted(tensors):
+        parts += ((likely_strides(x), is_layout_known(x)) for x in tensors)
+    return tuple(parts)
 
 
 class Shortcut:
@@ -53,7 +56,7 @@ class Shortcut:
             self._graph, self._captured = recording.graph, list(recording.graph.captured.values())
             self._arrays = [tensor._array for tensor in self._captured]
             self._starts = list(map(address, self._arrays))
-            self._row_major = [x._storage.is_row_major_in_pytorch for x in returned]
+            self._layouts = list(map(_layout_in_pytorch, returned))
             self.is_usable = True
         return recording.result
 
@@ -73,9 +76,16 @@ class Shortcut:
         self.program = self.program or cache.prepare(self._graph, version)
         arrays = cache.run(self.program, inputs, version, modes.replay_hook)
         results = list(map(Tensor._wrap, arrays))
-        for result, known in zip(results, self._row_major, strict=True):
+        for result, (order, known) in zip(results, self._layouts, strict=True):
             result._storage.is_row_major_in_pytorch = known
+            if order is not None:
+                note_order(result, order, known)
         return trees.rebuild(self._tree, iter(results))
+
+
+def _layout_in_pytorch(result: Tensor) -> tuple[Order | None, bool]:
+    strides = likely_strides(result)
+    return None if is_descending(strides) else order_of(strides), is_layout_known(result)
 
 
 def _only_computes(recording: Recording, returned: list[Tensor]) -> bool:

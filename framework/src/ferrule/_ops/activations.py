@@ -7,6 +7,7 @@ from collections.abc import Callable
 from ferrule._autograd.tape import Gradients, needs_grad, record
 from ferrule._core import checks
 from ferrule._core.fused import differentiable
+from ferrule._core.strides import note_order
 from ferrule._core.tensor import Tensor
 from ferrule._ops import activation_kernels as kernels
 from ferrule._ops import unary
@@ -161,7 +162,7 @@ def softplus(input: Tensor, beta: float = 1.0, threshold: float = 20.0) -> Tenso
 
 def logsigmoid(input: Tensor) -> Tensor:
     """log(sigmoid(input)), which stays finite far below zero."""
-    return _activate("logsigmoid", input)
+    return note_order(_activate("logsigmoid", input), tuple(range(input.ndim)))
 
 
 def mish(input: Tensor, inplace: bool = False) -> Tensor:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 from ferrule._core import checks
+from ferrule._core.strides import follow_layout
 from ferrule._core.tensor import Tensor
 from ferrule._layout import Pair, Window
 from ferrule._ops.copies import cast
@@ -57,6 +58,7 @@ def _maximum(op: str, rank: int, input: Tensor, size: OutputSize, indices: bool)
         return shaped_like(out, input, rank)
     rows, columns = image_positions(taps, window, x.shape[2:])
     flat = constant(down.reshape(-1) * width, x)[rows] + constant(across.reshape(-1), x)[columns]
+    flat = follow_layout(flat, x, known=False)
     return shaped_like(out, input, rank), shaped_like(flat, input, rank)
 
 

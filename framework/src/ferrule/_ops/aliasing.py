@@ -5,8 +5,8 @@ Convolutions and the ops after them store images channels-last, where PyTorch's 
 not where PyTorch does. A copy in place of a view of a whole image is a twin, which `relayout.py`
 merges with its source at the first write.
 
-After a permuted operand, PyTorch may have either layout. Where the answers then differ, the result
-is a linked copy: with no writes, it is as good as either.
+After a permuted operand of an op that is not elementwise, PyTorch may have either layout. Where the
+answers then differ, the result is a linked copy: with no writes, it is as good as either.
 """
 
 from __future__ import annotations
@@ -57,12 +57,12 @@ def stand_in(input: Tensor) -> Tensor:
     return out
 
 
-def laid_out_like(new: Tensor, input: Tensor) -> Tensor:
+def laid_out_like(new: Tensor, input: Tensor, known: bool = True) -> Tensor:
     """For a result that takes the layout of `input` in PyTorch, which may be channels-last."""
     orders = order_of(input._array.strides), order_of(new._array.strides)
     if orders[0] == CHANNELS_LAST != orders[1] and not are_unpermuted([input]):
         new._rebind(copy(new.detach(), new.dtype, CHANNELS_LAST))
-    return follow_layout(new, input)
+    return follow_layout(new, input, known=known)
 
 
 def as_owner(result: Tensor, like: Tensor | None = None) -> Tensor:
@@ -73,4 +73,4 @@ def as_owner(result: Tensor, like: Tensor | None = None) -> Tensor:
     note_owner(result)
     result._storage.is_row_major_in_pytorch = None
     result._base, result._no_grad_base, result._steps = None, None, ()
-    return result if like is None else laid_out_like(result, like)
+    return result if like is None else laid_out_like(result, like, known=False)

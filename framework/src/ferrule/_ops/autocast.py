@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from ferrule._core.tensor import Tensor
@@ -15,11 +17,15 @@ def lowered(*operands: Tensor | None) -> Any:
     return _converted(operands, dict(modes.autocast)) if modes.autocast else operands
 
 
-def raised(*operands: Tensor | None) -> Any:
-    """The operands of an op that needs range, such as a loss: under autocast, float32."""
+def raised(*operands: Tensor | None, only_on: str | None = None) -> Any:
+    """The operands of an op that needs range, such as a loss: under autocast, float32.
+
+    PyTorch has a list of such ops for each device. Some are `only_on` one.
+    """
     if not modes.autocast:
         return operands
-    return _converted(operands, {device: float32 for device, _ in modes.autocast})
+    devices = (device for device, _ in modes.autocast if only_on in (None, device))
+    return _converted(operands, dict.fromkeys(devices, float32))
 
 
 def ranged(operand: Any) -> Any:
@@ -27,6 +33,16 @@ def ranged(operand: Any) -> Any:
     if modes.autocast and isinstance(operand, Tensor) and operand.dtype == float16:
         return raised(operand)[0]
     return operand
+
+
+@contextmanager
+def suspended() -> Iterator[None]:
+    """For the products within an op that is `raised`."""
+    before, modes.autocast = modes.autocast, frozenset()
+    try:
+        yield
+    finally:
+        modes.autocast = before
 
 
 def _converted(operands: tuple[Tensor | None, ...], dtypes: dict[str, DType]) -> tuple[Any, ...]:

@@ -11,6 +11,7 @@ from ferrule import _dtypes
 from ferrule._autograd.tape import Gradients, Needs, record
 from ferrule._core import checks
 from ferrule._core.dispatch import dispatch
+from ferrule._core.strides import follow_layout
 from ferrule._core.tensor import Tensor
 from ferrule._dtypes import FLOATS, finfo
 from ferrule._ops.copies import clone
@@ -142,7 +143,8 @@ def nan_to_num(
     largest = finfo(input.dtype).max
     out = masked_fill(input, input.isnan(), nan)
     out = masked_fill(out, input == math.inf, largest if posinf is None else posinf)
-    return masked_fill(out, input == -math.inf, -largest if neginf is None else neginf)
+    out = masked_fill(out, input == -math.inf, -largest if neginf is None else neginf)
+    return follow_layout(out, input)
 
 
 def _triangle(op: str, input: Tensor, diagonal: int) -> Tensor:

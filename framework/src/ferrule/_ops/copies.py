@@ -49,7 +49,7 @@ def move(input: Tensor, target: str) -> Tensor:
         (out,) = dispatch("download", input)
     else:
         (out,) = dispatch("upload", input._read(), device=target)
-    return record("to", out, (input,), lambda grad, _: (move(grad, source),))
+    return record("to", follow_layout(out, input), (input,), lambda grad, _: (move(grad, source),))
 
 
 def _order(input: Tensor, memory_format: MemoryFormat) -> Order:

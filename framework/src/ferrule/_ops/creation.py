@@ -14,9 +14,10 @@ from ferrule._core import checks
 from ferrule._core.devices import DeviceLike, device_type
 from ferrule._core.dispatch import dispatch
 from ferrule._core.generators import Generator, random_tensor
+from ferrule._core.strides import follow_layout, note_order
 from ferrule._core.tensor import Tensor
 from ferrule._dtypes import FLOATS, DType, Scalar
-from ferrule._layout import Shape
+from ferrule._layout import Shape, elementwise_order
 from ferrule._ops.aliasing import laid_out_like
 from ferrule._ops.copies import copy, keep_layout, to
 
@@ -82,7 +83,7 @@ def tensor(
     """A copy of `data`. Arrays and tensors keep their dtype; Python floats become float32."""
     if isinstance(data, Tensor):
         dtype = data.dtype if dtype is None else _dtypes.checked("tensor", dtype)
-        out = to(copy(data.detach(), dtype, tuple(range(data.ndim))), device)
+        out = to(follow_layout(copy(data.detach(), dtype, tuple(range(data.ndim))), data), device)
         return out.requires_grad_() if requires_grad else out
     found: set[DType] = set()
     data = _numbers(data, found)
@@ -90,6 +91,10 @@ def tensor(
         dtype = _common_dtype(found)
     values = np.asarray(data, _dtypes.checked("tensor", dtype))
     (out,) = dispatch("upload", values, device=device_type(device))
+    if isinstance(data, np.ndarray) and not data.flags.c_contiguous:
+        note_order(
+            out, elementwise_order(data.shape, ((data.shape, tuple(map(abs, data.strides))),))
+        )
     return out.requires_grad_() if requires_grad else out
 
 

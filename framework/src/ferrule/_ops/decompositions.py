@@ -10,9 +10,12 @@ import numpy as np
 
 from ferrule._autograd.tape import Gradients, Needs, record, record_many
 from ferrule._core import checks
+from ferrule._core.strides import note_order
 from ferrule._core.tensor import Tensor
 from ferrule._dtypes import HALVES, finfo
+from ferrule._ops.autocast import lowered, raised, suspended
 from ferrule._ops.choices import where
+from ferrule._ops.copies import contiguous_format
 from ferrule._ops.creation import tensor
 from ferrule._ops.diagonals import diag_embed
 from ferrule._ops.operands import common_shape
@@ -67,9 +70,15 @@ def _lapack(op: str, function: Callable[..., Any], *inputs: Tensor) -> list[Tens
     except np.linalg.LinAlgError as error:
         raise LinAlgError(f"{op}: {str(error).lower()}") from None
     parts = found if isinstance(found, tuple) else (found,)
-    return [
+    made = [
         tensor(np.ascontiguousarray(x).reshape(x.shape), device=inputs[0].device) for x in parts
     ]
+    return [_by_columns(x) if x.ndim == inputs[0].ndim and op != "pinv" else x for x in made]
+
+
+def _by_columns(new: Tensor) -> Tensor:
+    """PyTorch leaves matrices in LAPACK's order."""
+    return note_order(new, (*range(new.ndim - 2), new.ndim - 1, new.ndim - 2))
 
 
 def inv(A: Tensor) -> Tensor:
@@ -107,7 +116,8 @@ def solve(A: Tensor, B: Tensor) -> Tensor:
     _check("solve", A)
     checks.tensors("solve", B=B)
     if B.ndim == 1 or B.shape == A.shape[:-1]:
-        return _solved("solve", A, B.unsqueeze(-1)).squeeze(-1)
+        out = _solved("solve", A, B.unsqueeze(-1)).squeeze(-1)
+        return _by_columns(out.clone()) if out.ndim > 1 else out
     return _solved("solve", A, B)
 
 
@@ -128,7 +138,7 @@ def solve_triangular(
     A = A.triu(int(unitriangular)) if upper else A.tril(-int(unitriangular))
     if unitriangular:
         A = A + diag_embed(A.new_ones(A.shape[-1]))
-    return _solved(op, A, B) if left else _solved(op, A.mT, B.mT).mT
+    return _solved(op, A, B) if left else _by_columns(_solved(op, A.mT, B.mT).mT.clone())
 
 
 def det(A: Tensor) -> Tensor:
@@ -173,7 +183,7 @@ def cholesky(A: Tensor, *, upper: bool = False) -> Tensor:
 
     _check("cholesky", A)
     if upper:
-        return cholesky(A.mT).mT
+        return _by_columns(cholesky(A.mT).mT.clone())
     (out,) = _lapack("cholesky", np.linalg.cholesky, A)
     if not np.isfinite(out._read()).all():
         raise LinAlgError("cholesky: matrix is not positive definite")
@@ -280,18 +290,21 @@ def pinv(A: Tensor, *, rtol: float | None = None) -> Tensor:
 
     _check("pinv", A, square=False)
     (out,) = _lapack("pinv", lambda a: np.linalg.pinv(a, _cutoff(A, rtol)), A)
-    return record("pinv", out, (A,), backward, (A, out))
+    out = record("pinv", out, (A,), backward, (A, out))
+    result: Tensor = lowered(out)[0]  # PyTorch's ends in a product.
+    return result
 
 
 def lstsq(A: Tensor, B: Tensor, rcond: float | None = None) -> LeastSquares:
     """The shortest X that brings `A` @ X nearest to `B`, as `solution`. `rcond` is as in `pinv`."""
+    A, B = raised(A, B)
     checks.floats("lstsq", A=A, B=B)
-    inverse = pinv(A, rtol=rcond)
-    if B.shape == A.shape[:-1]:
-        return LeastSquares((inverse @ B.unsqueeze(-1)).squeeze(-1))
-    if B.ndim != A.ndim:
+    are_vectors = B.shape == A.shape[:-1]
+    if B.ndim != A.ndim and not are_vectors:
         raise RuntimeError(f"lstsq: shape {B.shape} is neither matrices nor vectors for {A.shape}")
-    return LeastSquares(inverse @ B)
+    with suspended():
+        out = pinv(A, rtol=rcond) @ (B.unsqueeze(-1) if are_vectors else B)
+    return LeastSquares(out.squeeze(-1) if are_vectors else _by_columns(out))
 
 
 def matrix_rank(A: Tensor, *, rtol: float | None = None) -> Tensor:
@@ -309,6 +322,8 @@ def matrix_power(A: Tensor, n: int) -> Tensor:
     if checks.integer("matrix_power", "n", n) < 0:
         return matrix_power(inv(A), -n)
     if n < 2:
-        return A.clone() if n else diag_embed(A.new_ones(A.shape[:-1]))
+        return (
+            A.clone(memory_format=contiguous_format) if n else diag_embed(A.new_ones(A.shape[:-1]))
+        )
     half = matrix_power(A @ A, n // 2)
     return half @ A if n % 2 else half

@@ -5,6 +5,7 @@ from __future__ import annotations
 from ferrule._core import checks
 from ferrule._core.tensor import Tensor
 from ferrule._ops.aliasing import linked_copy
+from ferrule._ops.autocast import raised
 from ferrule._ops.creation import arange
 from ferrule._ops.views import can_view, movedim, reshaped
 
@@ -61,7 +62,7 @@ def diag_embed(input: Tensor) -> Tensor:
 def trace(input: Tensor) -> Tensor:
     """The sum of a matrix's diagonal."""
     _check_matrix("trace", input)
-    return diag(input).sum()
+    return diag(*raised(input, only_on="cpu")).sum()
 
 
 def fill_diagonal_(input: Tensor, fill_value: float) -> Tensor:

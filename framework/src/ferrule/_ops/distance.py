@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from ferrule._core import checks
 from ferrule._core.tensor import Tensor
-from ferrule._ops.autocast import raised
+from ferrule._ops.autocast import raised, ranged
 from ferrule._ops.choices import where
 from ferrule._ops.copies import cast
 from ferrule._ops.loss import Reduction, reduced
@@ -23,7 +23,7 @@ def normalize(input: Tensor, p: float = 2.0, dim: int = 1, eps: float = 1e-12) -
 
 def _vectors(op: str, x1: Tensor, x2: Tensor) -> tuple[Tensor, Tensor]:
     checks.tensors(op, x1=x1, x2=x2)
-    x1, x2 = raised(x1, x2)
+    x1, x2 = raised(ranged(x1), ranged(x2), only_on="cuda")
     return align(op, x1, x2, floating=True)
 
 
@@ -111,7 +111,7 @@ def cosine_embedding_loss(
             f"got {input1.shape} and {target.shape}"
         )
     common_shape(op, input1.shape[:-1], input2.shape[:-1], target.shape)
-    a, b = _vectors(op, input1, input2)
+    a, b = _vectors(op, *raised(input1, input2))
     x, y = widened(a), widened(b)
     cosine = (x * y).sum(-1) / ((x.square().sum(-1) + 1e-12) * (y.square().sum(-1) + 1e-12)).sqrt()
     apart = where(target == -1, (cosine - margin).clamp(min=0), 0)
@@ -134,6 +134,7 @@ def triplet_margin_loss(
     The arguments and shapes are those of `nn.TripletMarginLoss`.
     """
     _check_alike("triplet_margin_loss", anchor=anchor, positive=positive, negative=negative)
+    anchor, positive, negative = raised(anchor, positive, negative)
     far = pairwise_distance(anchor, negative, p, eps)
     if swap:
         far = far.minimum(pairwise_distance(positive, negative, p, eps))

@@ -13,7 +13,7 @@ from ferrule._ops.aliasing import as_owner
 from ferrule._ops.copies import cast
 from ferrule._ops.diagonals import diagonal
 from ferrule._ops.operands import common_dtype
-from ferrule._ops.views import broadcast, permuted, reshaped
+from ferrule._ops.views import permuted, reshaped
 
 __all__ = ["einsum"]
 
@@ -73,9 +73,11 @@ def _output(subscripts: str | None, terms: list[_Term]) -> list[str]:
 
 
 def _simplified(term: _Term, sizes: dict[str, int]) -> _Term:
-    """At its full size, and with each label once."""
-    labels = term.labels
-    tensor = broadcast("einsum", term.tensor, tuple(sizes[label] for label in labels))
+    """Without the dimensions that it is broadcast along, and with each label once."""
+    tensor = term.tensor
+    dims = [dim for dim, label in enumerate(term.labels) if tensor.shape[dim] != sizes[label]]
+    labels = [label for dim, label in enumerate(term.labels) if dim not in dims]
+    tensor = tensor.squeeze(dims) if dims else tensor
     for label in term.labels:
         while labels.count(label) > 1:
             first = labels.index(label)

@@ -15,9 +15,10 @@ from ferrule import _dtypes
 from ferrule._autograd.tape import needs_grad
 from ferrule._core import checks
 from ferrule._core.dispatch import dispatch
+from ferrule._core.strides import are_unpermuted, likely_strides, note_order
 from ferrule._core.tensor import Tensor
 from ferrule._dtypes import FLOATS
-from ferrule._layout import Shape, broadcast_shape
+from ferrule._layout import Shape, broadcast_shape, order_of
 from ferrule._modes import modes
 from ferrule._ops.choices import masked_fill
 from ferrule._ops.copies import cast, clone, move
@@ -188,7 +189,13 @@ def getitem(input: Tensor, key: Any) -> Tensor:
     out = taken("index", reshaped(source, merged), dim, index)
     if all(not x.shape and x.dtype.kind == "i" for x, _ in choosers):
         out._storage.read_only = _NOT_A_VIEW
-    return out if out.shape == shape else reshaped(out, shape)
+    out = out if out.shape == shape else reshaped(out, shape)
+    for x, _ in choosers:  # PyTorch may lay the result out as an index is.
+        if x.dtype.kind == "i" and not are_unpermuted([x]):
+            end = len(shape) - len(merged[dim + 1 :])
+            inner = (end - x.ndim + d for d in order_of(likely_strides(x)))
+            return note_order(out, (*range(end - x.ndim), *inner, *range(end, len(shape))), False)
+    return out
 
 
 def _new_values(input: Tensor, value: Any) -> Operand:
@@ -249,4 +256,4 @@ def nonzero(input: Tensor, *, as_tuple: bool = False) -> Any:
     columns = tuple(flat // math.prod(shape[dim + 1 :]) % size for dim, size in enumerate(shape))
     if as_tuple:
         return columns or (flat,)
-    return stack(columns, 1) if columns else flat.new_zeros(len(flat), 0)
+    return note_order(stack(columns, 1), (1, 0)) if columns else flat.new_zeros(len(flat), 0)

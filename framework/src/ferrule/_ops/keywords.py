@@ -12,12 +12,13 @@ from ferrule import _dtypes
 from ferrule._autograd.tape import needs_grad
 from ferrule._core import checks
 from ferrule._core.tensor import Tensor
+from ferrule._ops.copies import clone, preserve_format
 from ferrule._ops.inplace import write
 from ferrule._ops.reshaping import resize_
 
 _SYNONYMS = {"axis": "dim", "keepdims": "keepdim"}
 _SEQUENCES = ("size", "shape", "dims")  # given by name, where an op takes them one by one
-_HINTS = ("memory_format", "pin_memory")  # for makers, whose results they would not change
+_HINTS = ("memory_format", "pin_memory")  # for makers
 _KEYWORDS = frozenset([*_SYNONYMS, *_SEQUENCES, *_HINTS, "out"])
 
 
@@ -66,7 +67,10 @@ def _call(op: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any])
         if name in kwargs and known.get(name) is inspect.Parameter.VAR_POSITIONAL:
             args = (*args, kwargs.pop(name))
     if "requires_grad" in known or "options" in known:
-        kwargs = {name: value for name, value in kwargs.items() if name not in _HINTS}
+        kwargs.pop("pin_memory", None)
+        if (wanted := kwargs.pop("memory_format", None)) not in (None, preserve_format):
+            made = _call(op, args, kwargs)
+            return clone(made.detach(), memory_format=wanted).requires_grad_(made.requires_grad)
     if (out := kwargs.pop("out", None)) is None:
         return op(*args, **kwargs)
     if isinstance(out, Tensor) and "dtype" in known and kwargs.get("dtype") is None:

@@ -13,6 +13,7 @@ from ferrule._autograd.grad_mode import is_grad_enabled, no_grad
 from ferrule._autograd.tape import Gradients, Needs, record
 from ferrule._core import checks
 from ferrule._core.fused import differentiable
+from ferrule._core.strides import note_order
 from ferrule._core.tensor import Tensor
 from ferrule._dtypes import finfo, wide
 from ferrule._layout import Shape
@@ -278,4 +279,5 @@ def rms_norm(
     (weight,) = _wide("rms_norm", input, shape, weight=weight)
     eps = finfo(x.dtype).eps if eps is None else eps
     out = x * ((x * x).mean(dims, keepdim=True) + eps).rsqrt()
-    return cast(out if weight is None else out * weight, input.dtype)
+    out = cast(out if weight is None else out * weight, input.dtype)
+    return note_order(out, tuple(range(out.ndim)))

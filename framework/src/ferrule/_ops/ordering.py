@@ -11,7 +11,7 @@ from ferrule._core.dispatch import dispatch
 from ferrule._core.tensor import Tensor
 from ferrule._dtypes import FLOATS
 from ferrule._layout import Shape
-from ferrule._ops.aliasing import as_owner
+from ferrule._ops.aliasing import as_owner, laid_out_like
 from ferrule._ops.choices import maximum, minimum, where
 from ferrule._ops.copies import cast, contiguous
 from ferrule._ops.gathering import gathered
@@ -136,15 +136,15 @@ def argsort(
     input: Tensor, dim: int = -1, descending: bool = False, *, stable: bool = True
 ) -> Tensor:
     """The indices that sort along `dim`. Equal values always keep their order."""
-    return _order("argsort", input, dim, descending)
+    return laid_out_like(as_owner(_order("argsort", input, dim, descending)), input)
 
 
 def sort(
     input: Tensor, dim: int = -1, descending: bool = False, *, stable: bool = True
 ) -> Selection:
     """(values, indices), sorted along `dim`. Equal values always keep their order."""
-    values, indices = selection(input, dim, _order("sort", input, dim, descending))
-    return Selection(as_owner(values, input), as_owner(indices, input))
+    both = selection(input, dim, _order("sort", input, dim, descending))
+    return Selection(*(laid_out_like(as_owner(x), input) for x in both))
 
 
 def topk(

@@ -10,6 +10,7 @@ import numpy as np
 from ferrule._core import checks
 from ferrule._core.tensor import Tensor
 from ferrule._layout import Pair
+from ferrule._ops.autocast import raised
 from ferrule._ops.copies import clone
 from ferrule._ops.rearranging import constant_pad
 from ferrule._ops.resampling import pick
@@ -41,6 +42,8 @@ def pad(
         )
     if value:
         raise ValueError(f"pad: a value is for mode 'constant', not {mode!r}")
+    if mode != "circular":
+        (input,) = raised(input, only_on="cpu")
     out = input
     for dim, border in enumerate(_borders(input, checks.integers("pad", "pad", (pad,)))):
         if any(border):

@@ -9,6 +9,7 @@ from typing import Literal
 from ferrule._autograd.tape import Gradients, Needs, needs_grad, record
 from ferrule._core import checks
 from ferrule._core.dispatch import dispatch
+from ferrule._core.strides import follow_layout
 from ferrule._core.tensor import Tensor
 from ferrule._dtypes import FLOATS, HALVES, DType, Scalar, bool_, float16
 from ferrule._ops.autocast import ranged
@@ -207,8 +208,10 @@ def lerp(input: Tensor, end: Tensor, weight: Operand) -> Tensor:
     # It starts from the nearer end, so that weights of 0 and 1 are exact.
     gap = end - input
     if isinstance(weight, Tensor):
-        return where(weight.abs() < 0.5, input + gap * weight, end - gap * (1 - weight))
-    return input + gap * weight if abs(weight) < 0.5 else end - gap * (1 - weight)
+        out = where(weight.abs() < 0.5, input + gap * weight, end - gap * (1 - weight))
+    else:
+        out = input + gap * weight if abs(weight) < 0.5 else end - gap * (1 - weight)
+    return follow_layout(out, input, end, weight)
 
 
 def addcmul(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Scalar = 1) -> Tensor:

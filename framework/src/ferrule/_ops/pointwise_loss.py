@@ -7,6 +7,7 @@ from typing import Literal
 
 from ferrule._autograd.tape import Gradients, Needs, record
 from ferrule._core import checks
+from ferrule._core.strides import follow_layout
 from ferrule._core.tensor import Tensor
 from ferrule._ops.activations import logsigmoid
 from ferrule._ops.autocast import raised
@@ -129,7 +130,7 @@ def binary_cross_entropy(
     losses = record(op, (y.detach() - 1) * miss - y.detach() * hit, (x, y), backward, (x, y))
     if weight is not None:
         losses = losses * _fitted(op, "weight", weight, input)
-    return cast(reduced(op, losses, reduction), input.dtype)
+    return cast(reduced(op, follow_layout(losses, input), reduction), input.dtype)
 
 
 def binary_cross_entropy_with_logits(

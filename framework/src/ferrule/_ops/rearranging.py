@@ -14,7 +14,7 @@ from ferrule._core.strides import are_unpermuted
 from ferrule._core.tensor import Tensor
 from ferrule._dtypes import Scalar
 from ferrule._layout import order_of
-from ferrule._ops.aliasing import as_owner
+from ferrule._ops.aliasing import as_owner, laid_out_like
 from ferrule._ops.copies import clone, copy
 from ferrule._ops.creation import arange
 from ferrule._ops.gathering import positions, resized, selected
@@ -34,7 +34,8 @@ def flip(input: Tensor, *dimensions: int | Sequence[int], dims: Sequence[int] = 
         return clone(input)
     for dim in chosen:
         out = selected(out, dim, arange(out.shape[dim] - 1, -1, -1, device=out._array.device))
-    return record("flip", as_owner(out, input), (input,), lambda grad, _: (flip(grad, chosen),))
+    out = laid_out_like(as_owner(out), input)
+    return record("flip", out, (input,), lambda grad, _: (flip(grad, chosen),))
 
 
 def roll(input: Tensor, shifts: int | Sequence[int], dims: int | Sequence[int] = ()) -> Tensor:

@@ -102,7 +102,7 @@ def plain_layer(
     reverse: bool,
 ) -> tuple[Tensor, list[Tensor]]:
     """Like `gru_layer`, for Elman's network."""
-    (h,), order, hidden = state, slice(None, None, -1 if reverse else 1), []
+    (h,), order, hidden = lowered(*state), slice(None, None, -1 if reverse else 1), []
     steps = list(enumerate(linear(x, weights.weight_ih, weights.bias_ih).unbind(0)))
     for t, projected in steps[order]:
         new = activation(projected + linear(h, weights.weight_hh, weights.bias_hh))

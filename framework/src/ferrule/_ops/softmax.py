@@ -36,7 +36,11 @@ def along_last(x: Tensor, log: bool) -> Tensor:
 
 def _softmax(op: str, input: Tensor, dim: int | None, dtype: DType | None, log: bool) -> Tensor:
     checks.tensors(op, input=input)
-    (x,) = raised(input) if dtype is None else (cast(input, _dtypes.checked(op, dtype)),)
+    (x,) = (
+        raised(input, only_on="cuda")
+        if dtype is None
+        else (cast(input, _dtypes.checked(op, dtype)),)
+    )
     checks.floats(op, input=x)
     if dim is None:
         dim = int(x.ndim not in (0, 1, 3))

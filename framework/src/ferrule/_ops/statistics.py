@@ -7,6 +7,7 @@ import math
 from ferrule import _dtypes
 from ferrule._core import checks
 from ferrule._core.tensor import Tensor
+from ferrule._ops.autocast import raised
 from ferrule._ops.choices import where
 from ferrule._ops.creation import full, tensor
 from ferrule._ops.gathering import gathered
@@ -74,6 +75,7 @@ def quantile(
 
     Between two elements, `interpolation` is "linear", "lower", "higher", "nearest" or "midpoint".
     """
+    (input,) = raised(input, only_on="cpu")
     checks.floats("quantile", input=input)
     choosing_dims("quantile", input, dim)
     if interpolation not in ("linear", "lower", "higher", "nearest", "midpoint"):
@@ -102,8 +104,14 @@ def quantile(
 
 
 def mode(input: Tensor, dim: int = -1, keepdim: bool = False) -> Selection:
-    """(values, indices): the least of the commonest values along `dim`, and its last position."""
+    """(values, indices): the least of the commonest values along `dim`, and its last position.
+
+    NaN is refused, since what PyTorch then gives depends on the order of the elements.
+    """
     choosing_dims("mode", input, dim)
+    if input.is_floating_point():
+        message = "mode: the input holds {value}; drop it, or replace it with nan_to_num()"
+        require_within(input.detach(), -math.inf, math.inf, ValueError, message)
     values, order = sort(input.detach(), dim)
     if input.ndim:
         values = values.movedim(dim, -1)

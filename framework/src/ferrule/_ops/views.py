@@ -108,7 +108,10 @@ def view(input: Tensor, *shape: int | Sequence[int]) -> Tensor:
         if not _row_major_can_view(input, resolved):  # So PyTorch has our layout.
             copies.keep_layout(input)
         return _view(input, resolved)
-    if _may_be_channels_last(input):  # `x.view(len(x), -1)` after a convolution must work.
+    # `x.view(len(x), -1)` after a convolution must work.
+    if _may_be_channels_last(input) or (
+        strides_in_pytorch(input) and _row_major_can_view(input, resolved)
+    ):
         return _view(stand_in(input), resolved)
     raise RuntimeError(
         f"view: shape {input.shape} with strides {input.stride()} cannot be viewed as {resolved}; "

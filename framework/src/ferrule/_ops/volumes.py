@@ -11,7 +11,7 @@ from ferrule._core.tensor import Tensor
 from ferrule._ops import adaptive_pool, conv, pool
 from ferrule._ops.adaptive_pool import OutputSize
 from ferrule._ops.aliasing import as_owner
-from ferrule._ops.autocast import lowered
+from ferrule._ops.autocast import lowered, raised
 from ferrule._ops.copies import cast
 from ferrule._ops.joining import stack
 from ferrule._ops.operands import widened
@@ -128,6 +128,8 @@ def _pooled(
 ) -> Any:
     """Pools each slice, and then the slices. Both take images, and give indices if asked to."""
     x = _batched(op, input)
+    if not (indices and op == "max_pool3d"):
+        (x,) = raised(x, only_on="cpu")
     batch, channels, depth, height, width = x.shape
 
     def columns(images: Tensor) -> Tensor:

@@ -50,7 +50,7 @@ def _read_image(path: Path) -> Tensor:
             )
     except (OSError, ValueError, SyntaxError, image_module.DecompressionBombError) as error:
         raise ValueError(f"ImageFolder: cannot read {path} as an image ({error})") from None
-    return tensor(pixels.transpose(2, 0, 1))
+    return tensor(np.ascontiguousarray(pixels.transpose(2, 0, 1)))
 
 
 class ImageFolder(Dataset[tuple[Tensor, int]]):

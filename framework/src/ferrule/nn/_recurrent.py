@@ -73,6 +73,12 @@ class _Recurrent(Module):
         return list(state.values())
 
 
+def _as_wide_as(state: list[Tensor], *results: Tensor) -> list[Tensor]:
+    """Under autocast, PyTorch's CPU cells mix the gates into the state in the state's dtype."""
+    wide = state[-1].dtype
+    return [x if x.is_cuda or x.dtype.itemsize >= wide.itemsize else x.to(wide) for x in results]
+
+
 def _as_given(state: list[Tensor]) -> Any:
     return tuple(state) if len(state) > 1 else state[0]
 
@@ -180,7 +186,11 @@ class _Layers(_Recurrent):
                 outputs.append(hidden)
                 finals.append(final)
             x = cat(outputs, 2) if self.bidirectional else outputs[0]
-        return x, [stack(parts) for parts in zip(*finals, strict=True)]
+        last = [stack(parts) for parts in zip(*finals, strict=True)]
+        # For an LSTM without lengths it has one kernel, which is all in autocast's dtype.
+        if isinstance(self, GRU) or (isinstance(self, LSTM) and lengths is not None):
+            x, *last = _as_wide_as(state, x, *last)
+        return x, last
 
 
 class LSTM(_Layers):
@@ -250,10 +260,12 @@ class _Cell(_Recurrent):
         self._check_input(input, ("N",))
         state = self._initial(hx, (*input.shape[:-1], self.hidden_size), input)
         if input.ndim == 2:
-            return _as_given(self._layer(input[None], state, self._weights(""), None, False)[1])
-        batched = [part[None] for part in state]
-        _, state = self._layer(input[None, None], batched, self._weights(""), None, False)
+            return _as_given(self._step(input, state))
+        state = self._step(input[None], [part[None] for part in state])
         return _as_given([part.squeeze(0) for part in state])
+
+    def _step(self, x: Tensor, state: list[Tensor]) -> list[Tensor]:
+        return _as_wide_as(state, *self._layer(x[None], state, self._weights(""), None, False)[1])
 
 
 class LSTMCell(_Cell):
