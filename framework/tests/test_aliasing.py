@@ -1,7 +1,10 @@
 """Who sees a write. Tests that take `m` run under PyTorch too, whose images are row-major."""
 
 import contextlib
+import copy
+import io
 import multiprocessing
+import pickle
 import random
 from multiprocessing.reduction import ForkingPickler
 
@@ -157,6 +160,116 @@ def test_a_write_to_what_pytorch_copies_from_a_permuted_result_never_reaches_tha
     assert y.any()
 
 
+def reloaded(m, value, **options):
+    m.save(value, file := io.BytesIO())
+    return m.load(io.BytesIO(file.getvalue()), **options)
+
+
+FOLLOWERS = {
+    "zeros_like": lambda m, x: m.zeros_like(x),
+    "full_like": lambda m, x: m.full_like(x, 2),
+    "randn_like": lambda m, x: m.randn_like(x),
+    "arithmetic": lambda m, x: x * 2 + x.contiguous(),
+    "a broadcast operand": lambda m, x: x[0] * x,
+    "lerp": lambda m, x: x.lerp(x.contiguous(), 0.7),
+    "nan_to_num": lambda m, x: x.nan_to_num(),
+    "a loss": lambda m, x: m.nn.BCELoss(reduction="none")(x * 0, x.contiguous() * 0),
+    "flip": lambda m, x: x.flip(0),
+    "sort": lambda m, x: x.sort(0).values,
+    "argsort": lambda m, x: x.argsort(),
+    "tensor of an array": lambda m, x: m.tensor(x.numpy()),
+    "deepcopy": lambda m, x: copy.deepcopy(x),
+    "deepcopy of a result": lambda m, x: copy.deepcopy(m.ones_like(x)),
+    "deepcopy of a parameter": lambda m, x: copy.deepcopy(m.nn.Parameter(x)).data,
+    "pickle": lambda m, x: pickle.loads(pickle.dumps(x)),
+    "save": reloaded,
+    "a gradient": lambda m, x: (x.requires_grad_().sum().backward(), x.grad)[1],
+}
+
+
+@pytest.mark.parametrize("make", FOLLOWERS.values(), ids=FOLLOWERS)
+@pytest.mark.parametrize("values", [IMAGE[0, 0], IMAGE[0]], ids=["matrix", "batch"])
+def test_a_result_of_a_transposed_tensor_is_transposed_too(m, make, values):
+    y = make(m, m.tensor(values).mT)
+    m.nn.functional.relu(y.reshape(-1).fill_(-1), inplace=True).fill_(-1)
+    assert not (y == -1).any()
+    y.mT.view(-1)[1] = -1
+    assert (y == -1).nonzero().tolist() == [[0] * (y.ndim - 2) + [1, 0]]
+    assert y.numpy().swapaxes(-1, -2).flags.c_contiguous
+
+
+@pytest.mark.parametrize("pure", [False, True])
+def test_a_compiled_result_of_a_transposed_tensor_is_transposed_too(pure):
+    compiled = ferrule.compile(lambda x: x + 1, pure=pure)
+    for x in [ferrule.ones(2, 3).t(), ferrule.ones_like(ferrule.ones(2, 3).t())] * 3:
+        (y := compiled(x)).flatten().zero_()
+        assert y.all()
+    assert not (y := compiled(ferrule.ones(3, 2))).flatten().zero_().any() | y.any()
+
+
+def test_a_maker_follows_its_memory_format(m):
+    y = m.ones_like(m.ones(2, 3).t(), memory_format=m.contiguous_format)
+    assert not y.flatten().zero_().any() | y.any()
+    y = m.ones_like(m.tensor(IMAGE), memory_format=m.channels_last)
+    assert not y.flatten().zero_().any()
+    assert y.all()
+
+
+DUPLICATES = {"deepcopy": lambda m, value: copy.deepcopy(value), "save": reloaded}
+
+
+@pytest.mark.parametrize("duplicate", DUPLICATES.values(), ids=DUPLICATES)
+@pytest.mark.parametrize("take", PARTS.values(), ids=PARTS)
+@pytest.mark.parametrize("make", [lambda m: m.tensor(IMAGE), convolved])
+def test_copies_share_memory_as_their_originals_do(m, duplicate, take, make):
+    part, whole = duplicate(m, [take(x := make(m)), x])
+    whole += 1
+    assert part.tolist() == take(m.tensor(IMAGE + 1)).tolist()
+    whole.numpy().reshape(-1)[:] *= 2
+    assert part.tolist() == take(m.tensor(2 * IMAGE + 2)).tolist()
+    assert x.tolist() == IMAGE.tolist()
+
+
+@pytest.mark.parametrize("duplicate", DUPLICATES.values(), ids=DUPLICATES)
+def test_copies_of_overlapping_parts_share_only_their_overlap(m, duplicate):
+    x = m.arange(8)
+    parts = duplicate(m, [x[:3], x[2:5], x[6:], x[:0]])
+    parts[1].zero_()
+    assert [part.tolist() for part in parts] == [[0, 1, 0], [0, 0, 0], [6, 7], []]
+
+
+def test_tied_weights_stay_tied_on_any_device(each_device):
+    model = ferrule.nn.Sequential(ferrule.nn.Embedding(3, 2), ferrule.nn.Linear(2, 3))
+    model[1].weight = model[0].weight
+    state = model.to(each_device).state_dict()
+    for other in (copy.deepcopy(state), reloaded(ferrule, state, map_location=each_device)):
+        other["0.weight"].zero_()
+        assert not other["1.weight"].any()
+        assert other["1.weight"].device == model[1].weight.device
+        assert model[1].weight.any()
+
+
+def test_pytorchs_tied_weights_stay_tied_on_any_device(torch, each_device):
+    torch.save([x := torch.ones(2, 2), x[1]], file := io.BytesIO())
+    whole, row = ferrule.load(io.BytesIO(file.getvalue()), each_device)
+    row.zero_()
+    assert whole.tolist() == [[1, 1], [0, 0]]
+
+
+def test_a_deep_copy_takes_the_grad_of_a_tensor_but_a_parameter_stands_alone(m):
+    x = m.ones(2, requires_grad=True)
+    (x * (w := m.nn.Parameter(x.detach()))).sum().backward()
+    x, w = copy.deepcopy([x, w])
+    x.detach().zero_()
+    assert (x.grad.tolist(), w.grad, w.tolist()) == ([1, 1], None, [1, 1])
+
+
+def test_deep_copies_of_windows_and_their_source_still_refuse_a_write():
+    pair = copy.deepcopy([x := ferrule.ones(4), x.unfold(0, 2, 2)])
+    with pytest.raises(RuntimeError, match="would not reach both tensors"):
+        pair[0].zero_()
+
+
 STEPS = [
     lambda m, x: m.nn.functional.conv2d(x, m.ones(3, x.shape[1], 1, 1)),
     lambda m, x: m.nn.functional.conv2d(x, m.ones(2, x.shape[1], 3, 3), padding=1),
@@ -165,6 +278,9 @@ STEPS = [
     lambda m, x: m.nn.functional.interpolate(x, (2, 3)),
     lambda m, x: m.cat([x, x], 1),
     lambda m, x: x + 1,
+    lambda m, x: x + x.contiguous(),
+    lambda m, x: x[:1, :1] * x,
+    lambda m, x: copy.deepcopy(x),
     lambda m, x: x.clone(),
     lambda m, x: x.double().float(),
     lambda m, x: m.ones_like(x),

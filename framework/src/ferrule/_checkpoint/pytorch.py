@@ -23,6 +23,7 @@ from ferrule._core.devices import device
 from ferrule._core.tensor import Storage, Tensor
 from ferrule._dtypes import DType, bfloat16
 from ferrule._layout import Size
+from ferrule._ops.sharing import places_of, put_in_places
 from ferrule.nn import Parameter
 
 _ZIP = b"PK\x03\x04"
@@ -73,8 +74,11 @@ def read(file: IO[bytes], name: str, place: Callable[[str], str]) -> Any:
     except _DAMAGE as error:
         reason = f"{type(error).__name__}: {error}"[:200]
         raise ValueError(f"load: {name} is damaged, or not from torch.save ({reason})") from None
-    for tensor, location in builder.tensors:
-        tensor._rebind(tensor.detach().to(place(location)))
+    leaving = {x: to for x, location in builder.tensors if (to := place(location)) != "cpu"}
+    places = places_of(list(leaving))
+    for tensor, target in leaving.items():
+        tensor._rebind(tensor.detach().to(target))
+    put_in_places(zip(leaving, places, strict=True))
     return result
 
 

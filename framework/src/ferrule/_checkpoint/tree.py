@@ -3,6 +3,8 @@
 None, booleans, numbers, strings and lists stand for themselves. Anything else is an object with
 one key: `tuple`, `size`, `dict` or `namespace` (a list of pairs), `tensor`, `array` or `scalar` (an
 array's name), or `device`, `dtype` or `path` (a string).
+
+Beside `tensor` may be `place`, for one that shares memory or is not row-major.
 """
 
 from __future__ import annotations
@@ -21,6 +23,7 @@ from ferrule._core.tensor import Tensor
 from ferrule._dtypes import ALL, bfloat16, is_supported
 from ferrule._layout import Size
 from ferrule._ops.creation import from_numpy
+from ferrule._ops.sharing import Place, places_of, put_in_places
 
 Arrays: TypeAlias = dict[str, HostArray]
 
@@ -30,6 +33,7 @@ _MAX_DEPTH = 100
 def split(value: Any) -> tuple[Any, Arrays]:
     """Each array is named by its dotted path, so a state dict keeps its names."""
     arrays: Arrays = {}
+    tensors: list[tuple[Tensor, dict[str, Any]]] = []
 
     def store(array: HostArray, path: tuple[Any, ...]) -> str:
         name = _dotted(path)
@@ -47,7 +51,8 @@ def split(value: Any) -> tuple[Any, Arrays]:
             case None | bool() | int() | float() | str():
                 return value
             case Tensor():
-                return {"tensor": store(value._read(), path)}
+                tensors.append((value, node := {"tensor": store(value._read(), path)}))
+                return node
             case np.ndarray() | np.generic() if _storable(value.dtype):
                 kind = "array" if isinstance(value, np.ndarray) else "scalar"
                 return {kind: store(np.asarray(value), path)}
@@ -71,11 +76,16 @@ def split(value: Any) -> tuple[Any, Arrays]:
             f"arrays, numbers, strings, None, lists, tuples and dicts are stored{advice}"
         )
 
-    return encode(value, ()), arrays
+    tree = encode(value, ())
+    for (_, node), place in zip(tensors, places_of([x for x, _ in tensors]), strict=True):
+        if place is not None:
+            node["place"] = place
+    return tree, arrays
 
 
 def join(tree: Any, arrays: Arrays, device: str = "cpu") -> Any:
     """The reverse of `split`, which uses up `arrays`. A malformed tree raises ValueError."""
+    placed: list[tuple[Tensor, Place]] = []
 
     def decode(node: Any) -> Any:
         match node:
@@ -96,6 +106,9 @@ def join(tree: Any, arrays: Arrays, device: str = "cpu") -> Any:
                 return Path(name)
             case {"dtype": str(name)}:
                 return bfloat16() if name == "bfloat16" else {x.name: x for x in ALL}[name]
+            case {"tensor": str(name), "place": [block, offset, [*strides]]}:
+                placed.append((decode({"tensor": name}), Place(block, offset, tuple(strides))))
+                return placed[-1][0]
             case {"tensor": str(name)}:
                 return from_numpy(arrays.pop(name)).to(device)
             case {"array": str(name)}:
@@ -107,7 +120,9 @@ def join(tree: Any, arrays: Arrays, device: str = "cpu") -> Any:
         return node
 
     try:
-        return decode(tree)
+        value = decode(tree)
+        put_in_places(placed)
+        return value
     except (KeyError, TypeError, RecursionError) as error:
         raise ValueError(f"its entries do not fit together ({error})") from None
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from typing import Any, cast
 
 import numpy as np
@@ -15,8 +16,10 @@ from ferrule._core.exports import export
 from ferrule._core.pending import flush_for
 from ferrule._core.tensor import Tensor
 from ferrule._dtypes import DType
+from ferrule._layout import Shape
 from ferrule._ops.creation import from_numpy, is_shareable, tensor
 from ferrule._ops.relayout import make_row_major
+from ferrule._ops.sharing import Copier, Place, lone_place, put_in_places
 
 __all__ = ["as_tensor", "from_dlpack"]
 
@@ -94,12 +97,28 @@ def shallow_copy(input: Tensor) -> Tensor:
     return type(input)._wrap(input._array, input._storage).requires_grad_(input.requires_grad)
 
 
+def deep_copy(input: Tensor, memo: dict[Any, Any]) -> Tensor:
+    """The copies of one `copy.deepcopy` share memory as their originals do, and have their grad."""
+    if not input.is_leaf or not input.numel():
+        rebuild, arguments = pickled(input)
+        return cast(Tensor, rebuild(*arguments))
+    out: Tensor = memo.setdefault(Copier, Copier())(input)
+    out._grad = copy.deepcopy(input._grad, memo)
+    return out.requires_grad_(input._wants_grad)
+
+
 def pickled(input: Tensor) -> tuple[Any, ...]:
-    """Deep copies and pickles hold the values alone, and share no memory."""
+    """As in PyTorch, tensors in a pickle keep their strides, and share no memory."""
     if not input.is_leaf:
         raise RuntimeError("a tensor with a history cannot be copied or pickled; detach() it")
-    return _rebuild, (type(input), input._read(), input._array.device, input._wants_grad)
+    arguments = type(input), input._read(), input._array.device, input._wants_grad
+    return _rebuild, (*arguments, place.strides) if (place := lone_place(input)) else arguments
 
 
-def _rebuild(cls: type[Tensor], values: NDArray[Any], device: str, requires_grad: bool) -> Tensor:
-    return cls._wrap(tensor(values, device=device)._array).requires_grad_(requires_grad)
+def _rebuild(
+    cls: type[Tensor], values: NDArray[Any], device: str, requires_grad: bool, strides: Shape = ()
+) -> Tensor:
+    out = cls._wrap(tensor(values, device=device)._array)
+    if strides:
+        put_in_places([(out, Place(0, 0, strides))])
+    return out.requires_grad_(requires_grad)

@@ -87,6 +87,7 @@ class Methods(AutogradMethods):
     __dlpack_device__ = exchange.dlpack_device
     __reduce__ = exchange.pickled
     __copy__ = exchange.shallow_copy
+    __deepcopy__ = exchange.deep_copy
 
     clamp = choices.clamp
     clamp_max = choices.clamp_max

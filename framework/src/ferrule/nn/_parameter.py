@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import Self
+from typing import Any, Self
 
 from ferrule._core import checks
 from ferrule._core.devices import DeviceLike
@@ -28,6 +28,11 @@ class Parameter(Tensor):
 
     def __init__(self, data: Tensor, requires_grad: bool = True) -> None:
         self.requires_grad_(requires_grad)
+
+    def __deepcopy__(self, memo: dict[Any, Any]) -> Self:
+        """As in PyTorch, it has memory of its own, and no grad."""
+        values = self.detach().clone()
+        return self._wrap(values._array, values._storage).requires_grad_(self.requires_grad)
 
 
 def check_sizes(layer: str, **sizes: int) -> None:
