@@ -11,7 +11,7 @@ import numpy as np
 from ferrule import _backends
 from ferrule._backends.base import VIEW_KERNELS, WRITTEN_ARGUMENTS, Array, HostArray
 from ferrule._core.pending import Pending, flush_for, queues
-from ferrule._core.strides import are_unpermuted, follow_layout
+from ferrule._core.strides import any_may_be_transposed, are_unpermuted, follow_layout
 from ferrule._core.tensor import Storage, Tensor
 from ferrule._modes import modes
 
@@ -55,7 +55,8 @@ def dispatch(kernel: str, *args: Any, device: str | None = None) -> tuple[Tensor
         and kernel not in _SAME_LAYOUT_AS_PYTORCH
     ):
         if kernel in ELEMENTWISE:
-            follow_layout(outputs[0], *args)
+            if rank > 2 or any_may_be_transposed(args):
+                follow_layout(outputs[0], *args)
         elif kernel in _KEEP_CHANNELS_LAST and outputs[0].is_contiguous():
             for output in outputs:
                 follow_layout(output, *args, known=False)

@@ -47,6 +47,20 @@ def are_unpermuted(operands: Iterable[object]) -> bool:
     return True
 
 
+def any_may_be_transposed(operands: Iterable[object]) -> bool:
+    """A quick test of matrices, here or in PyTorch. Small ops cannot afford `are_unpermuted`."""
+    for x in operands:
+        if isinstance(x, Tensor):
+            strides, storage = x._array.strides, x._storage
+            if (
+                (strides and 0 < strides[0] < strides[-1])
+                or storage.owner is not None
+                or storage.is_row_major_in_pytorch is False
+            ):
+                return True
+    return False
+
+
 def likely_strides(input: Tensor) -> Shape:
     """Those of `input` in PyTorch, if they are known."""
     return strides_in_pytorch(input) or input._array.strides
