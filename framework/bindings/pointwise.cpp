@@ -111,22 +111,27 @@ void sgd(const Isa& isa, const Flats<float>& values, const Flats<const float>& g
                {float(lr), float(momentum), float(dampening), float(weight_decay), nesterov});
 }
 
+AdamOptions adam_options(double lr, double beta1, double beta2, double eps, double weight_decay,
+                         bool decoupled, Index step) {
+  return {
+      .beta1 = float(beta1),
+      .beta2 = float(beta2),
+      .rest1 = float(1 - beta1),
+      .rest2 = float(1 - beta2),
+      .eps = float(eps),
+      .decay = float(decoupled ? 0 : weight_decay),
+      .shrink = float(decoupled ? 1 - lr * weight_decay : 1),
+      .step_size = float(lr / (1 - std::pow(beta1, double(step)))),
+      .correction = float(std::sqrt(1 - std::pow(beta2, double(step)))),
+  };
+}
+
 void adam(const Isa& isa, const Flats<float>& values, const Flats<const float>& grads,
           const Flats<float>& means, const Flats<float>& squares, double lr, double beta1,
           double beta2, double eps, double weight_decay, bool decoupled, Index step) {
   require(means.size() == values.size() && squares.size() == values.size(), "state is missing");
   ferrule::adam(isa, make_parameters(values, grads, means, squares),
-                {
-                    .beta1 = float(beta1),
-                    .beta2 = float(beta2),
-                    .rest1 = float(1 - beta1),
-                    .rest2 = float(1 - beta2),
-                    .eps = float(eps),
-                    .decay = float(decoupled ? 0 : weight_decay),
-                    .shrink = float(decoupled ? 1 - lr * weight_decay : 1),
-                    .step_size = float(lr / (1 - std::pow(beta1, double(step)))),
-                    .correction = float(std::sqrt(1 - std::pow(beta2, double(step)))),
-                });
+                adam_options(lr, beta1, beta2, eps, weight_decay, decoupled, step));
 }
 
 void rmsprop(const Isa& isa, const Flats<float>& values, const Flats<const float>& grads,
@@ -135,6 +140,33 @@ void rmsprop(const Isa& isa, const Flats<float>& values, const Flats<const float
   require(squares.size() == values.size(), "state is missing");
   ferrule::rmsprop(isa, make_parameters(values, grads, squares, means, velocities),
                    {lr, keep, take, eps, weight_decay, momentum});
+}
+
+template <class... State>
+std::vector<Parameter> named_rows(const Out<2>& table, const Int64s& index, const In<2>& grad,
+                                  const State&... state) {
+  require_shape({dim(index, 0), dim(table, 1)}, grad);
+  require_shape({dim(table, 0), dim(table, 1)}, state...);
+  if (index.size() == 0) return {};
+  const Rows rows{dim(grad, 0), dim(grad, 1)};
+  return {{Index(table.size()), table.data(), grad.data(), {state.data()...}, index.data(), rows}};
+}
+
+void sgd_rows(const Isa& isa, const Out<2>& table, const Int64s& index, const In<2>& grad,
+              float lr) {
+  ferrule::sgd(isa, named_rows(table, index, grad), {lr, 0, 0, 0, false});
+}
+
+void adagrad_rows(const Isa& isa, const Out<2>& table, const Int64s& index, const In<2>& grad,
+                  const Out<2>& sums, float lr, float eps) {
+  ferrule::rmsprop(isa, named_rows(table, index, grad, sums), {lr, 1, 1, eps, 0, 0});
+}
+
+void adam_rows(const Isa& isa, const Out<2>& table, const Int64s& index, const In<2>& grad,
+               const Out<2>& means, const Out<2>& squares, double lr, double beta1, double beta2,
+               double eps, Index step) {
+  ferrule::adam(isa, named_rows(table, index, grad, means, squares),
+                adam_options(lr, beta1, beta2, eps, 0, false, step));
 }
 
 double sum_of_squares(const Isa& isa, const Flats<const float>& arrays) {
@@ -153,6 +185,9 @@ void bind_pointwise(nb::class_<Isa>& kernels) {
   define(kernels, "sgd", bound::sgd);
   define(kernels, "adam", bound::adam);
   define(kernels, "rmsprop", bound::rmsprop);
+  define(kernels, "sgd_rows", bound::sgd_rows);
+  define(kernels, "adagrad_rows", bound::adagrad_rows);
+  define(kernels, "adam_rows", bound::adam_rows);
   define(kernels, "sum_of_squares", bound::sum_of_squares);
 }
 

@@ -21,6 +21,21 @@ void sum_rows(const Isa& isa, const In<3>& x, const Out<2>& out) {
   if (out.size()) ferrule::sum_rows(isa, dim(x, 0), {rows, columns}, x.data(), out.data());
 }
 
+void take_rows(const Isa&, const In<2>& table, const Int64s& index, const Out<2>& out) {
+  require_shape({dim(index, 0), dim(table, 1)}, out);
+  ferrule::take_rows(rows_of(table), table.data(), index.data(), dim(out, 0), out.data());
+}
+
+void sparse_matmul(const Isa& isa, const In<1>& values, const Int64s& row_index, bool compressed,
+                   const Int64s& columns, const In<2>& x, const Out<2>& out) {
+  const Index rows = dim(out, 0), count = dim(values, 0);
+  require_shape({compressed ? rows + 1 : count}, row_index);
+  require_shape({count}, columns);
+  require_shape({rows, dim(x, 1)}, out);
+  const SparseMatrix a{rows, count, row_index.data(), compressed, columns.data(), values.data()};
+  ferrule::sparse_matmul(isa, a, rows_of(x), x.data(), out.data());
+}
+
 void add_rows(const Isa& isa, const In<2>& x, const Int64s& index, const Out<2>& out) {
   require_shape({dim(index, 0), dim(out, 1)}, x);
   ferrule::add_rows(isa, rows_of(x), x.data(), index.data(), dim(out, 0), out.data());
@@ -148,6 +163,8 @@ void cross_entropy_backward(const Isa& isa, const In<1>& grad, const In<2>& log_
 
 void bind_statistics(nb::class_<Isa>& kernels) {
   define(kernels, "sum_rows", bound::sum_rows);
+  define(kernels, "take_rows", bound::take_rows);
+  define(kernels, "sparse_matmul", bound::sparse_matmul);
   define(kernels, "add_rows", bound::add_rows);
   define(kernels, "blend_rows", bound::blend_rows);
   define(kernels, "blend_rows_backward", bound::blend_rows_backward);

@@ -43,6 +43,11 @@ GOOD_CALLS = {
     "sgd": (*[[MATRIX, BY_ROW]] * 3, 0.1, 0.9, 0, 0, False),
     "adam": (*[[MATRIX, BY_ROW]] * 4, 0.1, 0.9, 0.9, 1e-8, 0, False, 1),
     "rmsprop": (*[[MATRIX, BY_ROW]] * 5, 0.1, 0.9, 0.1, 1e-8, 0, 0.9),
+    "sgd_rows": (floats(1, 3), LONGS, MATRIX, 0.1),
+    "adagrad_rows": (floats(4, 3), LONGS, MATRIX, floats(4, 3), 0.1, 1e-8),
+    "adam_rows": (floats(4, 3), LONGS, MATRIX, floats(4, 3), floats(4, 3), 0.1, 0.9, 0.9, 1e-8, 1),
+    "take_rows": (floats(1, 3), LONGS, MATRIX),
+    "sparse_matmul": (BY_ROW, np.array([0, 1, 2]), True, LONGS, floats(1, 3), MATRIX),
     "sum_rows": (floats(2, 1, 3), MATRIX),
     "add_rows": (MATRIX, LONGS, floats(1, 3)),
     "blend_rows": (floats(5, 1, 3), np.zeros((2, 3), np.int64), MATRIX, STATES),
@@ -113,6 +118,21 @@ def test_groups_must_divide_the_channels(groups):
 def test_rows_are_added_only_within_the_table(row):
     with pytest.raises(IndexError):
         KERNELS.add_rows(MATRIX, np.array([0, row]), floats(1, 3))
+
+
+@pytest.mark.parametrize("row", [-1, 3])
+def test_sparse_kernels_reach_only_rows_that_exist(row):
+    index, table = np.array([0, row]), floats(2, 3)
+    for kernel, *arguments in (
+        (KERNELS.take_rows, table, index, MATRIX),
+        (KERNELS.sgd_rows, table, index, MATRIX, 0.1),
+        (KERNELS.sparse_matmul, BY_ROW, index, False, LONGS, table, MATRIX),
+        (KERNELS.sparse_matmul, BY_ROW, LONGS, False, index, table, MATRIX),
+        (KERNELS.sparse_matmul, BY_ROW, np.array([0, row, 2]), True, LONGS, table, MATRIX),
+        (KERNELS.sparse_matmul, BY_ROW, np.array([0, 1, 2]), True, index, table, MATRIX),
+    ):
+        with pytest.raises(IndexError):
+            kernel(*arguments)
 
 
 @pytest.mark.parametrize("name", ["blend_rows", "blend_rows_backward"])

@@ -12,7 +12,8 @@ from ferrule._core.dispatch import intercept
 
 # The shapes of their results depend on values, as do those of ops that count a mask's elements.
 SHAPED_BY_VALUES = ("repeat_interleave", "ctc_loss-concatenated", "embedding_bag-max")
-ON_THE_HOST = (*SHAPED_BY_VALUES, "lapack", "histc-of-any-range")
+# A sparse tensor's indices are checked and sorted there, which decides its number of entries.
+ON_THE_HOST = (*SHAPED_BY_VALUES, "lapack", "histc-of-any-range", "sparse-")
 
 
 class Watchful(HostDriver):

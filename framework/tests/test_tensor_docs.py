@@ -18,7 +18,7 @@ def page(topic):
 
 @pytest.mark.parametrize(
     ("topic", "extras"),
-    [("tensors", ()), ("autograd", ()), ("data", ("PIL", "tensorboard", "tqdm"))],
+    [("tensors", ()), ("autograd", ()), ("sparse", ()), ("data", ("PIL", "tensorboard", "tqdm"))],
 )
 def test_the_example_runs(topic, extras, monkeypatch, tmp_path):
     for module in extras:

@@ -1,4 +1,4 @@
-// Resampling: weighted sums of the rows of some matrices.
+// Weighted sums of the rows of some matrices: resampling, and sparse times dense.
 #include <algorithm>
 #include <numeric>
 #include <stdexcept>
@@ -40,6 +40,39 @@ Sums transposed(const Sums& sums, Index rows) {
   return out;
 }
 
+// A counting sort by row.
+Sums sums_of(const SparseMatrix& a, Index columns) {
+  Sums sums{std::vector<Index>(a.rows + 1), std::vector<Term>(a.count)};
+  std::vector<Index> rows(a.count);
+  for (Index i = 0; i < a.count; ++i) {
+    rows[i] = checked_index(a.row_index + i, a.rows);
+    ++sums.starts[rows[i] + 1];
+  }
+  std::partial_sum(sums.starts.begin(), sums.starts.end(), sums.starts.begin());
+  std::vector<Index> next = sums.starts;
+  for (Index i = 0; i < a.count; ++i) {
+    sums.terms[next[rows[i]]++] = {checked_index(a.columns + i, columns), a.values[i]};
+  }
+  return sums;
+}
+
+void multiply_compressed(const Isa& isa, const SparseMatrix& a, Rows from, const float* x,
+                         float* out) {
+  const Index width = from.columns;
+  if (a.rows == 0 || width == 0) return;
+  parallel_for(a.rows, (width + 8) * (1 + a.count / a.rows), [&](Range part) {
+    for (Index row = part.begin; row < part.end; ++row) {
+      const Index end = checked_index(a.row_index + row + 1, a.count + 1);
+      const Index begin = checked_index(a.row_index + row, end + 1);
+      if ((from.count == 0 && begin < end) ||
+          !isa.rows.sparse_row(end - begin, a.columns + begin, a.values + begin, from, x,
+                               out + row * width)) {
+        throw std::out_of_range("sparse_matmul: a column is out of range");
+      }
+    }
+  });
+}
+
 void add_up(const Isa& isa, const Sums& sums, Index matrices, Rows from, const float* x,
             float* out) {
   const Index rows = std::ssize(sums.starts) - 1, width = from.columns;
@@ -63,6 +96,11 @@ void blend_rows(const Isa& isa, const Blend& blend, const float* x, float* out) 
 void blend_rows_backward(const Isa& isa, const Blend& blend, const float* grad, float* out) {
   add_up(isa, transposed(sums_of(blend), blend.inputs), blend.matrices,
          {blend.outputs, blend.columns}, grad, out);
+}
+
+void sparse_matmul(const Isa& isa, const SparseMatrix& a, Rows x_rows, const float* x, float* out) {
+  if (a.compressed) return multiply_compressed(isa, a, x_rows, x, out);
+  add_up(isa, sums_of(a, x_rows.count), 1, x_rows, x, out);
 }
 
 }  // namespace ferrule

@@ -91,6 +91,18 @@ void sum_rows(const Isa& isa, Index matrices, Rows rows, const float* x, float* 
 }
 
 // Each task owns some rows of the output and looks at every index, so the order of sums is fixed.
+void take_rows(Rows rows, const float* table, const std::int64_t* index, Index out_rows,
+               float* out) {
+  const Index width = rows.columns;
+  parallel_for(out_rows, width, [&](Range part) {
+    const auto row = [&](Index i) { return table + checked_index(index + i, rows.count) * width; };
+    for (Index i = part.begin; i < part.end; ++i) {
+      if (i + kRowsAhead < part.end) prefetch_row(row(i + kRowsAhead), width);
+      std::copy_n(row(i), width, out + i * width);
+    }
+  });
+}
+
 void add_rows(const Isa& isa, Rows rows, const float* x, const std::int64_t* index, Index out_rows,
               float* out) {
   const Index width = rows.columns;

@@ -261,6 +261,9 @@ struct Term {
 struct RowRoutines {
   // Row i of `out` is the sum of terms[starts[i]] up to terms[starts[i + 1]], from rows of `x`.
   void (*blend)(Rows rows, const Index* starts, const Term* terms, const float* x, float* out);
+  // One such row, from an `x` that is not empty. Returns whether each position was in range.
+  bool (*sparse_row)(Index count, const std::int64_t* positions, const float* weights, Rows rows,
+                     const float* x, float* out);
   // out[j] = sum over i of x[i * stride + j].
   void (*sum_rows)(const float* x, Index rows, Index stride, float* out, Index columns);
   float (*sum_of_squares)(const float* x, Index count);

@@ -94,6 +94,10 @@ struct Parameter {
   float* values;
   const float* grad;
   float* state[3];  // in the order of the routine's arguments, and null where unused
+  // If there is an index, `grad` has a row for each entry. Only the rows that those name are
+  // updated, each by the sum of its gradients. A bad entry throws std::out_of_range.
+  const std::int64_t* index = nullptr;
+  Rows grad_rows{};
 };
 
 void sgd(const Isa& isa, const std::vector<Parameter>& parameters, const SgdOptions& options);
@@ -108,6 +112,9 @@ bool squares_are_finite(const Isa& isa, const float* x, Index count);
 void sum_rows(const Isa& isa, const float* x, Index rows, Index columns, float* out);
 // The same for each of several matrices.
 void sum_rows(const Isa& isa, Index matrices, Rows rows, const float* x, float* out);
+// out[i] = table[index[i]]. Throws std::out_of_range.
+void take_rows(Rows rows, const float* table, const std::int64_t* index, Index out_rows,
+               float* out);
 // out[index[i]] += x[i], from zero. Throws std::out_of_range.
 void add_rows(const Isa& isa, Rows rows, const float* x, const std::int64_t* index, Index out_rows,
               float* out);
@@ -153,6 +160,18 @@ struct Blend {
 // Both throw std::out_of_range.
 void blend_rows(const Isa& isa, const Blend& blend, const float* x, float* out);
 void blend_rows_backward(const Isa& isa, const Blend& blend, const float* grad, float* out);
+
+struct SparseMatrix {
+  Index rows, count;
+  // If compressed, where each row's entries start, and then `count`. Otherwise each entry's row.
+  const std::int64_t* row_index;
+  bool compressed;
+  const std::int64_t* columns;
+  const float* values;
+};
+
+// out = a * x. Throws std::out_of_range.
+void sparse_matmul(const Isa& isa, const SparseMatrix& a, Rows x_rows, const float* x, float* out);
 
 // ---- rows.cpp
 

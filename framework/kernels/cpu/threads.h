@@ -3,6 +3,7 @@
 #pragma once
 
 #include <algorithm>
+#include <stdexcept>
 
 #include "isa.h"
 
@@ -55,6 +56,20 @@ template <class Body>
 void parallel_for(Index count, Index floats, const Body& body) {
   const Index tasks = std::min(count, task_count(count * floats));
   parallel_tasks(tasks, [&](Index task) { body(Range{0, count}.part(task, tasks)); });
+}
+
+// Reads an index once, so that another thread cannot change it after it has been checked.
+inline Index checked_index(const std::int64_t* at, Index limit) {
+  const Index index = __atomic_load_n(at, __ATOMIC_RELAXED);
+  if (index < 0 || index >= limit) throw std::out_of_range("an index is out of range");
+  return index;
+}
+
+inline constexpr Index kRowsAhead = 24;
+
+// Asks for the start of a row that is far from the last one. The processor finds the rest.
+inline void prefetch_row(const float* row, Index width) {
+  for (Index i = 0; i < std::min<Index>(width, 128); i += 16) __builtin_prefetch(row + i);
 }
 
 inline void clear(float* data, Index count) {

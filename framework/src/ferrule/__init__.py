@@ -63,6 +63,7 @@ from ferrule._ops.reductions import *
 from ferrule._ops.sampling import *
 from ferrule._ops.segments import *
 from ferrule._ops.softmax import *
+from ferrule._ops.sparse_creation import *
 from ferrule._ops.special import *
 from ferrule._ops.statistics import *
 from ferrule._ops.typed import *
@@ -99,6 +100,7 @@ _LAZY = {
     "onnx": "ferrule.onnx",
     "profiler": "ferrule.profiler",
     "progress": "ferrule._progress",
+    "sparse": "ferrule.sparse",
     "tensorboard": "ferrule.tensorboard",
     "utils": "ferrule.utils",
 }
@@ -120,6 +122,7 @@ if _typing.TYPE_CHECKING:
     from ferrule import onnx as onnx
     from ferrule import profiler as profiler
     from ferrule import random as random
+    from ferrule import sparse as sparse
     from ferrule import tensorboard as tensorboard
     from ferrule import utils as utils
     from ferrule._checkpoint import Checkpoint as Checkpoint

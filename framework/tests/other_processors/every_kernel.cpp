@@ -129,6 +129,9 @@ void statistics(Rows rows) {
   blend_rows(isa, {1, rows.count, 1, rows.columns, 2, positions, grad.data()}, x.data(),
              blended.data());
   show("blend_rows", blended);
+  const std::int64_t starts[] = {0, 2};
+  sparse_matmul(isa, {1, 2, starts, true, positions, grad.data()}, rows, x.data(), blended.data());
+  show("sparse_matmul", blended);
   for (const bool log : {false, true}) {
     softmax(isa, rows, x.data(), log, y.data());
     softmax_backward(isa, rows, grad.data(), y.data(), log, dx.data());

@@ -44,17 +44,76 @@ void sum_rows(const float* x, Index rows, Index stride, float* out, Index column
   }
 }
 
+// The sum of value(0) ... value(count - 1), in four chains that hide each addition's latency.
+template <class Value>
+FERRULE_INLINE auto chained_sum(Index count, const Value& value) {
+  decltype(value(0)) a{}, b{}, c{}, d{};
+  Index i = 0;
+  for (; i + 4 <= count; i += 4) {
+    a += value(i), b += value(i + 1), c += value(i + 2), d += value(i + 3);
+  }
+  for (; i < count; ++i) a += value(i);
+  return count < 4 ? a : (a + b) + (c + d);
+}
+
+// out = the sum of term(0) ... term(count - 1), from rows of `x`.
+template <class Terms>
+FERRULE_INLINE void add_terms(Index count, const Terms& term, const float* x, Index width,
+                              float* out) {
+  if (width == 1) {
+    *out = chained_sum(count, [&](Index i) FERRULE_LAMBDA {
+      const Term one = term(i);
+      return one.weight * x[one.row];
+    });
+    return;
+  }
+  Index j = 0;
+  const auto strips = [&]<int Vectors>() FERRULE_LAMBDA {
+    for (; j + Vectors * kLanes <= width; j += Vectors * kLanes) {
+      Floats sums[Vectors] = {};
+      for (Index i = 0; i < count; ++i) {
+        const Term one = term(i);
+        const float* const from = x + one.row * width + j;
+        FERRULE_UNROLL
+        for (int v = 0; v < Vectors; ++v) sums[v] += one.weight * load(from + v * kLanes);
+      }
+      FERRULE_UNROLL
+      for (int v = 0; v < Vectors; ++v) store(out + j + v * kLanes, sums[v]);
+    }
+  };
+  strips.template operator()<8>();
+  strips.template operator()<4>();
+  strips.template operator()<2>();
+  for_each_vector(width - j, [&](Index k, int lanes) FERRULE_LAMBDA {
+    const Floats sum = chained_sum(count, [&](Index i) FERRULE_LAMBDA {
+      const Term one = term(i);
+      return one.weight * load(x + one.row * width + j + k, lanes);
+    });
+    store(out + j + k, sum, lanes);
+  });
+}
+
 void blend(Rows rows, const Index* starts, const Term* terms, const float* x, float* out) {
   for (Index i = 0; i < rows.count; ++i, out += rows.columns) {
-    const Term *const first = terms + starts[i], *const end = terms + starts[i + 1];
-    for_each_vector(rows.columns, [&](Index j, int lanes) FERRULE_LAMBDA {
-      Floats sum{};
-      for (const Term* term = first; term != end; ++term) {
-        sum += term->weight * load(x + term->row * rows.columns + j, lanes);
-      }
-      store(out + j, sum, lanes);
-    });
+    const Term* const first = terms + starts[i];
+    const auto term = [&](Index at) FERRULE_LAMBDA { return first[at]; };
+    add_terms(starts[i + 1] - starts[i], term, x, rows.columns, out);
   }
+}
+
+bool sparse_row(Index count, const std::int64_t* positions, const float* weights, Rows rows,
+                const float* x, float* out) {
+  bool are_in_range = true;
+  const auto term = [&](Index i) FERRULE_LAMBDA -> Term {
+    const Index row = __atomic_load_n(positions + i, __ATOMIC_RELAXED);
+    if (std::uint64_t(row) < std::uint64_t(rows.count)) [[likely]] {
+      return {row, weights[i]};
+    }
+    are_in_range = false;
+    return {0, 0};
+  };
+  add_terms(count, term, x, rows.columns, out);
+  return are_in_range;
 }
 
 // Each band's moments are merged into those so far, by the rule of Chan, Golub and LeVeque.

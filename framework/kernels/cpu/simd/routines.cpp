@@ -23,8 +23,8 @@ extern constinit const Isa FERRULE_ISA{
     .window = {max_pool, max_pool_backward, weighted_sum, add_filter_grad},
     .pointwise = {map, choose, dropout, sgd, adam, rmsprop, lstm_cell, lstm_cell_backward, gru_cell,
                   gru_cell_backward},
-    .rows = {blend, sum_rows, sum_of_squares, softmax, softmax_backward, scaled_exp, moments,
-             normalize, grad_sums, normalize_backward, layer_norm, layer_norm_backward},
+    .rows = {blend, sparse_row, sum_rows, sum_of_squares, softmax, softmax_backward, scaled_exp,
+             moments, normalize, grad_sums, normalize_backward, layer_norm, layer_norm_backward},
 };
 
 }  // namespace ferrule::isas

@@ -12,6 +12,7 @@ from ferrule._autograd.grad_mode import set_grad_enabled
 from ferrule._autograd.tape import Edge, Gradients, Hooks, Needs, Node, edge_to, record
 from ferrule._core import checks
 from ferrule._core.dispatch import dispatch
+from ferrule._core.sparse import is_sparse, require_small
 from ferrule._core.strides import follow_layout
 from ferrule._core.tensor import Storage, Tensor
 from ferrule._layout import is_dense, order_of
@@ -177,7 +178,7 @@ def _accumulate(tensors: list[Tensor], grads: list[Tensor], shared: tuple[bool, 
     for tensor, grad, has_owner in zip(tensors, grads, shared, strict=True):
         if tensor._grad is None:
             tensor._grad = _laid_out_as(tensor, grad, has_owner)
-        elif modes.grad_enabled:
+        elif modes.grad_enabled or (is_sparse(tensor._grad) and not is_sparse(grad)):
             tensor._grad = tensor._grad + grad
         else:
             dispatch("copy_", tensor._grad, *dispatch("binary", "add", tensor._grad, grad))
@@ -191,6 +192,10 @@ def _laid_out_as(tensor: Tensor, grad: Tensor, shared: bool) -> Tensor:
     """A gradient that users get has memory of its own, laid out as its tensor is."""
     order, array = order_of(tensor._array.strides), grad._array
     dense = is_dense(array.shape, array.strides, order, array.dtype.itemsize)
+    if is_sparse(grad):
+        shared = True  # Its indices and values are other tensors' memory.
+    elif is_sparse(tensor) and not dense:
+        require_small(tensor, "backward: a sparse tensor's gradient is dense", "use ferrule.sparse")
     # Under create_graph a node may have saved it. An empty one may be a read-only expansion.
     if shared or not dense or 0 in array.shape or modes.grad_enabled:
         (out,) = dispatch("copy", grad, grad.dtype, order)

@@ -2,7 +2,8 @@
 
 None, booleans, numbers, strings and lists stand for themselves. Anything else is an object with
 one key: `tuple`, `size`, `dict` or `namespace` (a list of pairs), `tensor`, `array` or `scalar` (an
-array's name), or `device`, `dtype` or `path` (a string).
+array's name), `device`, `dtype` or `path` (a string), or `sparse` (a layout's name, the tensors of
+indices and values, the shape, and whether it is coalesced).
 
 Beside `tensor` may be `place`, for one that shares memory or is not row-major.
 """
@@ -19,11 +20,13 @@ import numpy as np
 
 from ferrule._backends.base import HostArray
 from ferrule._core import devices
+from ferrule._core.sparse import SparseArray
 from ferrule._core.tensor import Tensor
 from ferrule._dtypes import ALL, bfloat16, is_supported
 from ferrule._layout import Size
 from ferrule._ops.creation import from_numpy
 from ferrule._ops.sharing import Place, places_of, put_in_places
+from ferrule._ops.sparse_creation import from_parts
 
 Arrays: TypeAlias = dict[str, HostArray]
 
@@ -50,6 +53,9 @@ def split(value: Any) -> tuple[Any, Arrays]:
         match value:
             case None | bool() | int() | float() | str():
                 return value
+            case Tensor(_array=SparseArray(pattern=pattern) as array):
+                parts = [{"tensor": store(x._read(), (*path, n))} for n, x in array.parts().items()]
+                return {"sparse": [pattern.layout.name, parts, pattern.shape, pattern.is_coalesced]}
             case Tensor():
                 tensors.append((value, node := {"tensor": store(value._read(), path)}))
                 return node
@@ -111,6 +117,8 @@ def join(tree: Any, arrays: Arrays, device: str = "cpu") -> Any:
                 return placed[-1][0]
             case {"tensor": str(name)}:
                 return from_numpy(arrays.pop(name)).to(device)
+            case {"sparse": [str(layout), list(parts), [*sizes], bool(is_coalesced)]}:
+                return from_parts(layout, decode(parts), tuple(sizes), is_coalesced)
             case {"array": str(name)}:
                 return arrays.pop(name)
             case {"scalar": str(name)}:
@@ -123,7 +131,7 @@ def join(tree: Any, arrays: Arrays, device: str = "cpu") -> Any:
         value = decode(tree)
         put_in_places(placed)
         return value
-    except (KeyError, TypeError, RecursionError) as error:
+    except (KeyError, TypeError, RuntimeError) as error:
         raise ValueError(f"its entries do not fit together ({error})") from None
 
 

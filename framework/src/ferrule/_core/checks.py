@@ -10,6 +10,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from ferrule import _dtypes
+from ferrule._core.sparse import is_sparse
 from ferrule._core.tensor import Tensor
 from ferrule._dtypes import FLOATS, DType, Scalar
 from ferrule._layout import Pair, Shape
@@ -61,6 +62,8 @@ def not_bool(op: str, input: Tensor) -> None:
 def like(op: str, model: Tensor, options: dict[str, Any]) -> dict[str, Any]:
     """A maker's options, with the dtype and device of `model` unless they are given."""
     tensors(op, input=model)
+    if is_sparse(model):
+        model._allow_dense(op)
     given = {name: value for name, value in options.items() if value is not None}
     return {"dtype": model.dtype, "device": model._array.device} | given
 

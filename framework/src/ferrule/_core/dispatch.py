@@ -11,6 +11,7 @@ import numpy as np
 from ferrule import _backends
 from ferrule._backends.base import VIEW_KERNELS, WRITTEN_ARGUMENTS, Array, HostArray
 from ferrule._core.pending import Pending, flush_for, queues
+from ferrule._core.sparse import SparseArray, first_sparse
 from ferrule._core.strides import any_may_be_transposed, are_unpermuted, follow_layout
 from ferrule._core.tensor import Storage, Tensor
 from ferrule._modes import modes
@@ -43,6 +44,8 @@ def intercept(interceptor: Interceptor) -> Iterator[None]:
 
 def dispatch(kernel: str, *args: Any, device: str | None = None) -> tuple[Tensor, ...]:
     """Runs a method of `Backend` on the device of the tensors in `args`, or else on `device`."""
+    if SparseArray.in_use and (sparse := first_sparse(args)) is not None:
+        return cast("tuple[Tensor, ...]", sparse._dispatch_sparse(kernel, args))
     if modes.tracer is not None:
         outputs: tuple[Tensor, ...] = modes.tracer.dispatch(kernel, args, device)
     elif queues or modes.interceptor is not None:

@@ -22,7 +22,7 @@ DEFINITIONS: dict[str, Callable[..., Outputs]] = {}
 
 
 def fused(
-    *, writes: tuple[int, ...] = (), wide: tuple[int, ...] = ()
+    *, writes: tuple[int, ...] = (), wide: tuple[int, ...] = (), widens: bool = True
 ) -> Callable[[_Definition], _Definition]:
     """Makes a function a kernel, which a back end that `implements` it runs in one step.
 
@@ -31,7 +31,8 @@ def fused(
     dtype and device decide. `writes` are the positions of the arguments that it changes.
 
     A definition never sees 16-bit floats. If the first argument holds some, so do the outputs,
-    except those at the positions in `wide`, which are float32.
+    except those at the positions in `wide`, which are float32. One that uses only a few rows of a
+    table turns `widens` off, and gets its arguments as they are.
     """
 
     def decorate(definition: _Definition) -> _Definition:
@@ -49,7 +50,7 @@ def fused(
                 and not modes.unfused
             ):
                 return dispatch(name, *args)
-            if first.dtype.char in HALVES:
+            if widens and first.dtype.char in HALVES:
                 return in_float32(args, first.dtype)
             before = modes.grad_enabled, modes.autocast
             modes.grad_enabled, modes.autocast = modes.unfused, frozenset()

@@ -13,6 +13,7 @@ from ferrule._backends.base import Array
 from ferrule._core import devices, printing
 from ferrule._core.methods import Methods
 from ferrule._core.pending import Pending
+from ferrule._core.sparse import SparseArray
 from ferrule._dtypes import FLOATS, DType
 from ferrule._layout import Shape, Size, is_dense
 
@@ -155,6 +156,8 @@ class Tensor(Methods):
 
     def is_contiguous(self) -> builtins.bool:
         array = self._array
+        if type(array) is SparseArray:
+            return False
         return is_dense(array.shape, array.strides, range(len(array.shape)), array.dtype.itemsize)
 
     def detach(self) -> Tensor:
@@ -201,8 +204,15 @@ class Tensor(Methods):
         return builtins.bool(self.eq(element).any())
 
     def __repr__(self) -> str:
-        values = self._read().astype(_dtypes.wide(self.dtype), copy=False)
-        parts = [printing.shown(values, "tensor(")]
+        def shown(x: Tensor, prefix: str) -> str:
+            return printing.shown(x._read().astype(_dtypes.wide(x.dtype), copy=False), prefix)
+
+        if type(array := self._array) is SparseArray:
+            named = (f"{name}={shown(x, f'tensor({name}=')}" for name, x in array.parts().items())
+            parts = [",\n       ".join([*named, f"size={array.shape}"])]
+            parts += f"nnz={array.pattern.nnz}", f"layout={array.pattern.layout}"
+        else:
+            parts = [shown(self, "tensor(")]
         if self._array.device != "cpu":
             parts.append(f"device='{self.device}'")
         if self.dtype not in (_dtypes.float32, _dtypes.int64, _dtypes.bool_):

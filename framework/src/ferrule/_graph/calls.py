@@ -30,7 +30,10 @@ _NEVER_REFUSE = frozenset(
 _INDICES = {
     "gather": lambda op, x, dim, index: (index, x.shape[dim], None),
     "scatter_": lambda target, dim, index, *_: (index, target.shape[dim], None),
-    "take_rows": lambda table, index, *_: (index, table.shape[0], None),
+    **dict.fromkeys(
+        ("take_rows", "sgd_rows_", "adagrad_rows_", "adam_rows_"),
+        lambda table, index, *_: (index, table.shape[0], None),
+    ),
     "cross_entropy": lambda logits, targets, ignored: (targets, logits.shape[1], ignored),
 }
 

@@ -11,6 +11,7 @@ import numpy as np
 from ferrule._core.dispatch import intercept
 from ferrule._core.tensor import Storage, Tensor
 from ferrule._graph import trees
+from ferrule._graph.calls import layout_of
 from ferrule._graph.graph import Graph, Step, Value
 from ferrule._graph.scopes import Layer, Locator
 from ferrule._modes import modes
@@ -67,7 +68,7 @@ class Recorder:
         finally:
             modes.recorder = outer
 
-        if any((x.shape, x.stride()) != (view.shape, view.stride()) for x, view in views.items()):
+        if any(layout_of(x._array) != layout_of(view._array) for x, view in views.items()):
             raise RuntimeError("a pure or exported function cannot reshape an argument in place")
         returned: list[Tensor] = []
         result_tree = trees.flatten(result, returned)

@@ -60,6 +60,8 @@ def embedding_bag(
     """
     if mode not in ("sum", "mean", "max"):
         raise ValueError(f"{_OP}: mode is 'sum', 'mean' or 'max', got {mode!r}")
+    if sparse and mode == "max":
+        raise ValueError(f"{_OP}: mode='max' needs sparse=False")
     index = as_indices(_OP, "indices", input).flatten()
     edges = _edges(input, offsets, include_last_offset)
     options = padding_idx, max_norm, norm_type, scale_grad_by_freq, sparse

@@ -10,6 +10,7 @@ from ferrule._autograd.tape import record
 from ferrule._core import checks, devices
 from ferrule._core.devices import DeviceLike, device_type
 from ferrule._core.dispatch import dispatch
+from ferrule._core.sparse import is_sparse
 from ferrule._core.strides import follow_layout, strides_in_pytorch
 from ferrule._core.tensor import Tensor
 from ferrule._dtypes import DType
@@ -45,7 +46,9 @@ def move(input: Tensor, target: str) -> Tensor:
     source = input._array.device
     if source == target:
         return input
-    if target == "cpu":
+    if is_sparse(input):
+        out = input._moved(target)
+    elif target == "cpu":
         (out,) = dispatch("download", input)
     else:
         (out,) = dispatch("upload", input._read(), device=target)
@@ -98,6 +101,7 @@ def laid_out(input: Tensor, memory_format: MemoryFormat) -> Tensor:
 
 def contiguous(input: Tensor) -> Tensor:
     """Row-major, for use within an op. It copies only if it must."""
+    input = input._densified()
     return input if input.is_contiguous() else copy(input, input.dtype, tuple(range(input.ndim)))
 
 

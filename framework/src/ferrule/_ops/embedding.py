@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 from ferrule._autograd.grad_mode import no_grad
-from ferrule._autograd.tape import Gradients, Needs, linear_op, record
+from ferrule._autograd.tape import Gradients, Needs, linear_op, needs_grad, record
 from ferrule._core import checks
 from ferrule._core.dispatch import dispatch
+from ferrule._core.pending import flush_for
+from ferrule._core.sparse import Pattern
 from ferrule._core.tensor import Tensor
 from ferrule._dtypes import int64
+from ferrule._layout import Shape
 from ferrule._ops import embedding_kernels as kernels
 from ferrule._ops.copies import cast
 from ferrule._ops.creation import arange, ones
+from ferrule._ops.sparse_entries import COO, assembled
 from ferrule._ops.value_checks import require_classes
 
 
@@ -45,6 +49,26 @@ def rows_at(
     return record(op, take(table, index)[0], (table,), backward, (index,))
 
 
+def _sparse_gradient(grad: Tensor, index: Tensor, shape: Shape, frozen: int | None) -> Tensor:
+    """An entry for each use of a row but `frozen`."""
+    grad = grad._densified()
+    if frozen is not None:
+        flush_for([grad])  # Sizes vary from here on, and a compiled graph's must not.
+        kept = (index != frozen).nonzero()[:, 0]
+        index, grad = index[kept], rows_at("embedding", grad, kept)
+    return assembled("embedding", Pattern(COO, shape, (index[None],), False), grad)
+
+
+def _sparse_rows_at(table: Tensor, index: Tensor, frozen: int | None) -> Tensor:
+    shape = table._array.shape
+
+    def backward(grad: Tensor, _: Needs, index: Tensor) -> Gradients:
+        return (_sparse_gradient(grad, index, shape, frozen),)
+
+    (out,) = kernels.take_rows(table, index, "embedding")
+    return record("embedding", out, (table,), backward, (index,))
+
+
 def padding_row(op: str, padding_idx: int | None, rows: int) -> int | None:
     """Counts from the front."""
     if padding_idx is None:
@@ -67,8 +91,8 @@ def embedding(
 
     The arguments and shapes are those of `nn.Embedding`.
     """
-    if sparse:
-        raise NotImplementedError("embedding: there are no sparse gradients; pass sparse=False")
+    if sparse and scale_grad_by_freq and needs_grad(weight):
+        raise RuntimeError("embedding: scale_grad_by_freq needs sparse=False")
     index = as_indices("embedding", "indices", input).reshape(input.numel())
     checks.floats("embedding", weight=weight)
     if weight.ndim != 2:
@@ -76,7 +100,10 @@ def embedding(
     frozen = padding_row("embedding", padding_idx, len(weight))
     if max_norm is not None:
         _shrink_rows(weight, index, max_norm, norm_type)
-    out = rows_at("embedding", weight, index, frozen, scale_grad_by_freq)
+    if sparse:
+        out = _sparse_rows_at(weight, index, frozen)
+    else:
+        out = rows_at("embedding", weight, index, frozen, scale_grad_by_freq)
     return out.reshape(*input.shape, weight.shape[1])
 
 

@@ -8,7 +8,7 @@ from ferrule._core.tensor import Tensor
 from ferrule._ops.value_checks import require_within
 
 
-@fused()
+@fused(widens=False)
 def take_rows(table: Tensor, index: Tensor, op: str) -> Outputs:
     """Rows of a matrix, for a vector of int64. A negative one is out of range."""
     message = f"{op}: index {{value}} is out of range for {len(table)} rows"

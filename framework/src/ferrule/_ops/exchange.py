@@ -14,12 +14,14 @@ from ferrule._core.devices import DeviceLike
 from ferrule._core.dispatch import cannot_replay
 from ferrule._core.exports import export
 from ferrule._core.pending import flush_for
+from ferrule._core.sparse import Pattern, SparseArray, is_sparse, require_dense
 from ferrule._core.tensor import Tensor
 from ferrule._dtypes import DType
 from ferrule._layout import Shape
 from ferrule._ops.creation import from_numpy, is_shareable, tensor
 from ferrule._ops.relayout import make_row_major
 from ferrule._ops.sharing import Copier, Place, lone_place, put_in_places
+from ferrule._ops.sparse_entries import made
 
 __all__ = ["as_tensor", "from_dlpack"]
 
@@ -31,6 +33,7 @@ def numpy(input: Tensor, *, force: bool = False) -> NDArray[Any]:
 
     `force` detaches the tensor first, and copies it to the CPU if need be.
     """
+    require_dense("numpy", input)
     if force:
         input = input.detach().cpu()
     if needs_grad(input):
@@ -49,6 +52,7 @@ def _exported(input: Tensor) -> NDArray[Any]:
 
 def data_ptr(input: Tensor) -> int:
     """The address of the first element, or 0 if there is none."""
+    require_dense("data_ptr", input)
     cannot_replay("it reads a tensor's address")
     flush_for(written=[input])
     if not input.is_cuda:
@@ -67,6 +71,7 @@ def dlpack_device(input: Tensor) -> tuple[int, int]:
 
 
 def to_dlpack(input: Tensor, **options: Any) -> Any:
+    require_dense("__dlpack__", input)
     if input.requires_grad:
         raise BufferError("__dlpack__: this tensor requires grad; detach() it")
     if input._array.device != "cpu":
@@ -99,10 +104,14 @@ def shallow_copy(input: Tensor) -> Tensor:
 
 def deep_copy(input: Tensor, memo: dict[Any, Any]) -> Tensor:
     """The copies of one `copy.deepcopy` share memory as their originals do, and have their grad."""
-    if not input.is_leaf or not input.numel():
+    if is_sparse(input):
+        rebuild, arguments = pickled(input)
+        out = cast(Tensor, rebuild(*copy.deepcopy(arguments, memo)))
+    elif not input.is_leaf or not input.numel():
         rebuild, arguments = pickled(input)
         return cast(Tensor, rebuild(*arguments))
-    out: Tensor = memo.setdefault(Copier, Copier())(input)
+    else:
+        out = cast(Copier, memo.setdefault(Copier, Copier()))(input)
     out._grad = copy.deepcopy(input._grad, memo)
     return out.requires_grad_(input._wants_grad)
 
@@ -111,6 +120,8 @@ def pickled(input: Tensor) -> tuple[Any, ...]:
     """As in PyTorch, tensors in a pickle keep their strides, and share no memory."""
     if not input.is_leaf:
         raise RuntimeError("a tensor with a history cannot be copied or pickled; detach() it")
+    if type(array := input._array) is SparseArray:
+        return _rebuild_sparse, (type(input), array.pattern, array.values, input._wants_grad)
     arguments = type(input), input._read(), input._array.device, input._wants_grad
     return _rebuild, (*arguments, place.strides) if (place := lone_place(input)) else arguments
 
@@ -122,3 +133,10 @@ def _rebuild(
     if strides:
         put_in_places([(out, Place(0, 0, strides))])
     return out.requires_grad_(requires_grad)
+
+
+def _rebuild_sparse(
+    cls: type[Tensor], pattern: Pattern, values: Tensor, requires_grad: bool
+) -> Tensor:
+    out = made(pattern, values)
+    return cls._wrap(out._array, out._storage).requires_grad_(requires_grad)

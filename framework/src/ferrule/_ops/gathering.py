@@ -75,7 +75,7 @@ def placed(op: str, input: Tensor, dim: int, index: Tensor, source: Tensor, add:
         return remaining, taken(op, covered, dim, index) if needs[1] else None
 
     layout = preserve_format if op == "index_fill" else contiguous_format
-    out = clone(input.detach(), memory_format=layout)
+    out = clone(input.detach()._densified(), memory_format=layout)
     dispatch("scatter_", _corner(op, "input", out, index.shape, dim), dim, index, source, add, op)
     return record(op, out, (input, source), backward, (index,))
 

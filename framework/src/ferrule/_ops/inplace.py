@@ -16,6 +16,7 @@ from ferrule._autograd.tape import Gradients, Needs, base_of, needs_grad, record
 from ferrule._core import checks
 from ferrule._core.dispatch import dispatch
 from ferrule._core.generators import Generator, random_tensor
+from ferrule._core.sparse import is_sparse
 from ferrule._core.tensor import Tensor
 from ferrule._layout import order_of
 from ferrule._ops import unary
@@ -63,6 +64,10 @@ def write(op: str, target: Tensor, value: Operand, *, derived: bool = False) -> 
     def backward(grad: Tensor, _: Needs) -> Gradients:
         if derived and not steps:
             return None, grad
+        if is_sparse(grad):
+            if not steps:
+                return None, grad
+            grad = grad._densified()
         outside = copy(grad, grad.dtype, order)  # laid out as the base, so the same views exist
         region = replay(steps, outside)
         inside = clone(region)
@@ -122,7 +127,7 @@ def fill_(input: Tensor, value: Operand) -> Tensor:
 
 
 def zero_(input: Tensor) -> Tensor:
-    return write("zero_", input, 0)
+    return write("zero_", input, input._emptied() if is_sparse(input) else 0)
 
 
 def relu_(input: Tensor) -> Tensor:

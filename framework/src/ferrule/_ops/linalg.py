@@ -9,6 +9,7 @@ from ferrule._autograd.grad_mode import is_grad_enabled
 from ferrule._autograd.tape import Gradients, Needs, needs_grad, record
 from ferrule._core import checks
 from ferrule._core.dispatch import dispatch
+from ferrule._core.sparse import is_sparse, require_small
 from ferrule._core.tensor import Tensor
 from ferrule._dtypes import FLOATS, Scalar
 from ferrule._layout import broadcast_shape
@@ -35,6 +36,10 @@ def product(a: Tensor, b: Tensor, bias: Tensor | None = None, flipped: bool = Fa
         *batch, depth = a.shape
         rows = product(reshaped(a, (math.prod(batch), depth)), b, bias, flipped)
         return reshaped(rows, (*batch, rows.shape[1]))
+    for x in (a, b):
+        if is_sparse(x) and needs_grad(x):
+            problem = "matmul gives a sparse tensor a dense gradient"
+            require_small(x, problem, "use ferrule.sparse.mm")
     right = _t(b) if flipped else b
     row_stride, column_stride = right._array.strides
 

@@ -45,6 +45,7 @@ from ferrule._ops import (
 from ferrule._ops import softmax as _softmax
 from ferrule._ops.inplace import updating
 from ferrule._ops.operands import Operand
+from ferrule._ops.sparse_methods import SparseMethods
 
 _Operator: TypeAlias = "Callable[[Tensor, Operand], Tensor]"
 
@@ -67,7 +68,7 @@ def _where(input: Tensor, condition: Tensor, other: Operand) -> Tensor:
     return choices.where(condition, input, other)
 
 
-class Methods(AutogradMethods):
+class Methods(AutogradMethods, SparseMethods):
     def __new__(cls: Any, *args: Any, device: DeviceLike | None = None) -> Any:
         return typed.construct(cls, *args, device=device)
 

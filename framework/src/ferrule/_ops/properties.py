@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any, TypeGuard
 
 from ferrule._core import checks
+from ferrule._core.sparse import require_dense
 from ferrule._core.tensor import Tensor
 
 __all__ = ["is_floating_point", "is_tensor", "numel"]
@@ -34,5 +35,6 @@ def size(input: Tensor, dim: int | None = None) -> Any:
 
 def stride(input: Tensor, dim: int | None = None) -> Any:
     """The strides in elements, or the stride of one dimension."""
+    require_dense("stride", input)
     strides = tuple(step // input.dtype.itemsize for step in input._array.strides)
     return strides if dim is None else strides[checks.real_dim("stride", dim, input.ndim)]

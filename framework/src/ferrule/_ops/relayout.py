@@ -17,6 +17,7 @@ from ferrule._autograd.tape import replay
 from ferrule._backends.base import HostArray
 from ferrule._core.dispatch import cannot_replay
 from ferrule._core.pending import Pending, flush_for
+from ferrule._core.sparse import require_dense
 from ferrule._core.strides import strides_in_pytorch
 from ferrule._core.tensor import Storage, Tensor
 from ferrule._layout import is_dense, order_of
@@ -140,6 +141,7 @@ def make_row_major(input: Tensor) -> None:
 
 def share_memory_(input: Tensor) -> Tensor:
     """Moves this tensor and its views to memory that processes forked later share."""
+    require_dense("share_memory_", input)
     if input.is_cuda:
         raise RuntimeError("share_memory_: processes cannot share a tensor on a GPU")
     if is_shared(input) or not input.numel():

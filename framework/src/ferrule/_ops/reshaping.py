@@ -10,6 +10,7 @@ from ferrule._autograd.grad_mode import enable_grad
 from ferrule._autograd.tape import edge_to, needs_grad
 from ferrule._core import checks
 from ferrule._core.dispatch import cannot_replay
+from ferrule._core.sparse import require_dense
 from ferrule._core.tensor import Tensor
 from ferrule._ops.rearranging import constant_pad
 from ferrule._ops.views import reshaped
@@ -27,6 +28,7 @@ def _take_over(target: Tensor, source: Tensor) -> Tensor:
 
 def _become(op: str, input: Tensor, change: Callable[[Tensor], Tensor]) -> Tensor:
     """`input` becomes a view of a tensor that stands in for it, also as the base of its views."""
+    require_dense(op, input)
     cannot_replay("it changes a tensor's shape in place")
     if input._wants_grad:
         if needs_grad(input):

@@ -17,6 +17,7 @@ from typing import ClassVar, NamedTuple
 
 from ferrule._autograd.backward import after_backward
 from ferrule._autograd.grad_mode import no_grad
+from ferrule._core.sparse import is_sparse
 from ferrule._core.tensor import Tensor
 from ferrule._ops.creation import zeros_like
 from ferrule.distributed import _claims
@@ -91,6 +92,10 @@ class Reducer:
         self._averaged = False
 
     def _arrived(self, parameter: Tensor) -> None:
+        if is_sparse(parameter._grad):
+            raise RuntimeError(
+                "DistributedOptimizer cannot average a sparse gradient; use sparse=False"
+            )
         self._averaged = False
         if not self.enabled or self._mode == "partial":
             self.weight.hold()

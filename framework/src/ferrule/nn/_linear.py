@@ -79,7 +79,7 @@ class _Table(Module):
             max_norm: A longer row is shrunk to this, in place, when it is used.
             norm_type: The p of that norm.
             scale_grad_by_freq: Divides a row's gradient by how often the input has it.
-            sparse: Must be false.
+            sparse: Makes the gradient a COO tensor of only the rows that were used.
             device: Where its tensors are made.
             dtype: Their type, by default float32.
         """
@@ -157,7 +157,7 @@ class EmbeddingBag(_Table):
             norm_type: The p of that norm.
             scale_grad_by_freq: Divides a row's gradient by how often the input has it.
             mode: "sum", "mean" or "max".
-            sparse: Must be false.
+            sparse: Makes the gradient a COO tensor of only the rows that were used.
             include_last_offset: Says that `offsets` ends with the length of the input.
             padding_idx: This integer is left out of every bag.
             device: Where its tensors are made.

@@ -10,6 +10,7 @@ from ferrule.optim._nadam import NAdam
 from ferrule.optim._optimizer import Optimizer
 from ferrule.optim._rmsprop import RMSprop
 from ferrule.optim._sgd import SGD
+from ferrule.optim._sparse_adam import SparseAdam
 
 if _typing.TYPE_CHECKING:
     from ferrule.optim import swa_utils as swa_utils
@@ -23,5 +24,6 @@ __all__ = [
     "NAdam",
     "Optimizer",
     "RMSprop",
+    "SparseAdam",
     "lr_scheduler",
 ]

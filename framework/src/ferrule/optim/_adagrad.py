@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from ferrule._backends.updates import AdagradOptions
 from ferrule._core.fused import Outputs, fused
+from ferrule._core.sparse import is_sparse
 from ferrule._core.tensor import Tensor
 from ferrule.optim._batched import Batch, BatchedOptimizer
 from ferrule.optim._optimizer import Group, Params
+from ferrule.optim._rows import by_rows, update_rows
 
 
 @fused(writes=(0, 2))
@@ -19,6 +21,14 @@ def adagrad_(
         total.add_(grad * grad)
         parameter.sub_(options.lr * grad / (total.sqrt() + options.eps))
     return ()
+
+
+@fused(writes=(0, 3), widens=False)
+def adagrad_rows_(
+    table: Tensor, rows: Tensor, grads: Tensor, sums: Tensor, options: AdagradOptions
+) -> Outputs:
+    """`options` has no weight decay."""
+    return update_rows(adagrad_, [table, sums], rows, grads, options)
 
 
 class Adagrad(BatchedOptimizer):
@@ -64,7 +74,16 @@ class Adagrad(BatchedOptimizer):
     def _buffers(self, group: Group) -> dict[str, float]:
         return {"sum": group["initial_accumulator_value"]}
 
+    def _accepted(self, group: Group, grad: Tensor) -> Tensor:
+        if is_sparse(grad):
+            self._refuse_decay(group)
+        return grad
+
     def _update(self, group: Group, batch: Batch) -> None:
         rate = group["lr"] / (1 + (batch.step - 1) * group["lr_decay"])
         options = AdagradOptions(float(rate), float(group["eps"]), float(group["weight_decay"]))
-        adagrad_(batch.parameters, batch.grads, batch.buffers["sum"], options)
+        if is_sparse(batch.grads[0]):
+            for table, rows, grads, sums in by_rows(batch):
+                adagrad_rows_(table, rows, grads, sums, options)
+        else:
+            adagrad_(batch.parameters, batch.grads, batch.buffers["sum"], options)

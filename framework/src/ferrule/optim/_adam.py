@@ -58,6 +58,11 @@ def _descend(parameter: Tensor, mean: Tensor, square: Tensor, options: AdamOptio
     parameter.sub_(options.lr / (1 - options.beta1**options.step) * mean / spread)
 
 
+def check_betas(name: str, betas: object) -> None:
+    if not (isinstance(betas, tuple | list) and [0 <= b < 1 for b in betas] == [True, True]):
+        raise ValueError(f"{name}: betas must be two numbers in [0, 1), got {betas}")
+
+
 class Adam(BatchedOptimizer):
     """Divides a running mean of the gradient by the root of a running mean of its square."""
 
@@ -102,9 +107,7 @@ class Adam(BatchedOptimizer):
 
     def _check_options(self, group: Group) -> None:
         self._require(group, "lr", "eps", "weight_decay")
-        betas = group["betas"]
-        if not (isinstance(betas, tuple | list) and [0 <= b < 1 for b in betas] == [True, True]):
-            raise ValueError(f"{self._name}: betas must be two numbers in [0, 1), got {betas}")
+        check_betas(self._name, group["betas"])
 
     def _buffers(self, group: Group) -> dict[str, float]:
         return {"exp_avg": 0, "exp_avg_sq": 0} | ({"max_exp_avg_sq": 0} if group["amsgrad"] else {})

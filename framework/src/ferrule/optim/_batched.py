@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from ferrule._autograd.grad_mode import enable_grad
 from ferrule._core.dispatch import dispatch
+from ferrule._core.sparse import is_sparse
 from ferrule._core.tensor import Tensor
 from ferrule._dtypes import DType, wide
 from ferrule._layout import order_of
@@ -16,7 +17,7 @@ from ferrule.optim._optimizer import Group, Optimizer
 
 
 class Batch(NamedTuple):
-    """Parameters that have one group, device, dtype and step number."""
+    """Parameters that have one group, device, dtype, step number and kind of gradient."""
 
     step: int
     parameters: list[Tensor]
@@ -31,6 +32,19 @@ class BatchedOptimizer(Optimizer):
 
     @abstractmethod
     def _update(self, group: Group, batch: Batch) -> None: ...
+
+    def _accepted(self, group: Group, grad: Tensor) -> Tensor:
+        """The gradient as `_update` takes it."""
+        if is_sparse(grad):
+            raise RuntimeError(
+                f"{self._name}: a gradient is sparse; give its parameter to SparseAdam, SGD or "
+                "Adagrad"
+            )
+        return grad
+
+    def _refuse_decay(self, group: Group) -> None:
+        if group["weight_decay"]:
+            raise RuntimeError(f"{self._name}: a sparse gradient cannot take weight_decay")
 
     def _next_step(self, state: dict[str, Any]) -> int:
         return int(state.get("step", 0)) + 1
@@ -53,14 +67,18 @@ class BatchedOptimizer(Optimizer):
         return loss
 
     def _batches(self, group: Group) -> list[Batch]:
-        batches: dict[tuple[str, DType, int], Batch] = {}
+        batches: dict[tuple[str, DType, int, bool], Batch] = {}
         names = self._buffers(group)
         for parameter in group["params"]:
             grad, array = parameter._grad, parameter._array
             if grad is None:
                 continue
-            state = self.state[parameter]
-            key = (array.device, array.dtype, self._next_step(state))
+            if is_sparse(parameter):
+                raise RuntimeError(
+                    f"{self._name}: a parameter is sparse; train a dense one that holds its values"
+                )
+            grad, state = self._accepted(group, grad), self.state[parameter]
+            key = (array.device, array.dtype, self._next_step(state), is_sparse(grad))
             batch = batches.get(key)
             if batch is None:
                 batch = batches[key] = Batch(key[2], [], [], {name: [] for name in names})

@@ -8,8 +8,10 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from ferrule._core.fused import Outputs, fused
+from ferrule._core.sparse import is_sparse
 from ferrule._core.tensor import Tensor
 from ferrule._dtypes import DType, wide
+from ferrule._ops.sparse_entries import coalesced, entries, replace_entries
 
 
 @fused(wide=(0,))
@@ -26,10 +28,15 @@ def scale_(tensors: list[Tensor], factor: Tensor) -> Outputs:
 
 
 def grads_by_kind(parameters: Iterable[Tensor]) -> list[list[Tensor]]:
-    """The gradients that exist, in lists of one device and dtype."""
+    """The gradients that exist, in lists of one device and dtype. Of a sparse one, its values."""
     kinds: defaultdict[tuple[str, DType], list[Tensor]] = defaultdict(list)
     for parameter in parameters:
         if (grad := parameter._grad) is not None:
+            if is_sparse(grad):
+                # Entries at one place count as their sum, in a norm and in a limit.
+                if (merged := coalesced(grad)) is not grad:
+                    replace_entries(grad, merged)
+                grad = entries(grad)[1]
             kinds[grad._array.device, grad._array.dtype].append(grad)
     return list(kinds.values())
 

@@ -6,9 +6,11 @@ from typing import Any
 
 from ferrule._backends.updates import SgdOptions
 from ferrule._core.fused import Outputs, fused
+from ferrule._core.sparse import is_sparse
 from ferrule._core.tensor import Tensor
 from ferrule.optim._batched import Batch, BatchedOptimizer
 from ferrule.optim._optimizer import Group, Params
+from ferrule.optim._rows import by_rows, update_rows
 
 
 @fused(writes=(0, 2))
@@ -25,6 +27,11 @@ def sgd_(
             step = step + options.momentum * velocity if options.nesterov else velocity
         parameter.sub_(options.lr * step)
     return ()
+
+
+@fused(writes=(0,), widens=False)
+def sgd_rows_(table: Tensor, rows: Tensor, grads: Tensor, lr: float) -> Outputs:
+    return update_rows(sgd_, [table], rows, grads, [], SgdOptions(lr, 0.0, 0.0, 0.0, False))
 
 
 class SGD(BatchedOptimizer):
@@ -67,6 +74,13 @@ class SGD(BatchedOptimizer):
     def _buffers(self, group: Group) -> dict[str, float]:
         return {"momentum_buffer": 0} if group["momentum"] else {}
 
+    def _accepted(self, group: Group, grad: Tensor) -> Tensor:
+        if not is_sparse(grad):
+            return grad
+        self._refuse_decay(group)
+        # Momentum goes on moving the rows of earlier steps.
+        return grad.detach().to_dense() if group["momentum"] else grad
+
     def _next_step(self, state: dict[str, Any]) -> int:
         return 2 if "momentum_buffer" in state else 1
 
@@ -74,6 +88,10 @@ class SGD(BatchedOptimizer):
         """Only the first step differs from the rest, so no count is kept."""
 
     def _update(self, group: Group, batch: Batch) -> None:
+        if is_sparse(batch.grads[0]):
+            for table, rows, grads in by_rows(batch):
+                sgd_rows_(table, rows, grads, float(group["lr"]))
+            return
         options = SgdOptions(
             float(group["lr"]),
             float(group["momentum"]),

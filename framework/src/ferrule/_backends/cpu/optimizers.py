@@ -62,6 +62,34 @@ class CpuOptimizers(CpuArrays):
         self._update(self.kernels.rmsprop, (parameters, grads, sums, [], []), settings)
 
     @implements(float32)
+    def sgd_rows_(self, table: HostArray, rows: HostArray, grads: HostArray, lr: float) -> None:
+        self._update_rows(self.kernels.sgd_rows, [table], rows, grads, lr)
+
+    @implements(float32)
+    def adagrad_rows_(
+        self,
+        table: HostArray,
+        rows: HostArray,
+        grads: HostArray,
+        sums: HostArray,
+        options: AdagradOptions,
+    ) -> None:
+        self._update_rows(self.kernels.adagrad_rows, [table, sums], rows, grads, *options[:2])
+
+    @implements(float32)
+    def adam_rows_(
+        self,
+        table: HostArray,
+        rows: HostArray,
+        grads: HostArray,
+        means: HostArray,
+        squares: HostArray,
+        options: AdamOptions,
+    ) -> None:
+        tables = [table, means, squares]
+        self._update_rows(self.kernels.adam_rows, tables, rows, grads, *options[:4], options.step)
+
+    @implements(float32)
     def sum_of_squares(self, tensors: list[HostArray]) -> HostArray:
         dense = [self._dense(x, order_of(x.strides)) for x in tensors]
         return self.full((), float32, self.kernels.sum_of_squares(dense))
@@ -72,6 +100,24 @@ class CpuOptimizers(CpuArrays):
             factors = self.expand(factor, x.shape)
             if not self.kernels.map("mul", x, factors, x):
                 self.copy_(x, self.binary("mul", x, factors))
+
+    def _update_rows(
+        self,
+        kernel: Callable[..., None],
+        tables: list[HostArray],
+        rows: HostArray,
+        grads: HostArray,
+        *options: Any,
+    ) -> None:
+        """`tables` are a parameter and its state. If they have gaps, their rows are copied."""
+        if all(x.flags.c_contiguous for x in tables):
+            kernel(tables[0], self._dense(rows), self._dense(grads), *tables[1:], *options)
+            return
+        distinct, places = np.unique(rows, return_inverse=True)
+        copies = [self._dense(table[distinct]) for table in tables]
+        self._update_rows(kernel, copies, places, grads, *options)
+        for table, copy in zip(tables, copies, strict=True):
+            table[distinct] = copy
 
     def _update(
         self, kernel: Callable[..., None], lists: tuple[list[HostArray], ...], options: Any

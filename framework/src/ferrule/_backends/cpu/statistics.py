@@ -223,8 +223,26 @@ class CpuStatistics(CpuArrays):
             if not 0 <= extreme < len(table):
                 raise IndexError(f"{op}: index {extreme} is out of range for {len(table)} rows")
         out = self.empty((len(index), table.shape[1]), float32)
-        # In its default mode, `take` would go through a buffer.
-        return table.take(index, 0, out, "clip") if out.size else out
+        if table.flags.c_contiguous:
+            self.kernels.take_rows(table, self._dense(index), out)
+        else:
+            out[...] = table[index]
+        return out
+
+    @implements(float32)
+    def sparse_matmul(
+        self,
+        values: HostArray,
+        rows: HostArray,
+        compressed: bool,
+        columns: HostArray,
+        x: HostArray,
+        count: int,
+    ) -> HostArray:
+        out = self.empty((count, x.shape[1]), float32)
+        values, rows, columns, x = map(self._dense, (values, rows, columns, x))
+        self.kernels.sparse_matmul(values, rows, compressed, columns, x, out)
+        return out
 
     @implements(float32)
     def add_rows(self, grad: HostArray, index: HostArray, rows: int) -> HostArray:

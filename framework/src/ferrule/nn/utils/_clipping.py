@@ -49,8 +49,8 @@ def clip_grad_value_(parameters: Tensor | Iterable[Tensor], clip_value: float) -
     if not clip_value >= 0:
         raise ValueError(f"clip_grad_value_: clip_value must be zero or more, got {clip_value}")
 
-    for parameter in _listed("clip_grad_value_", parameters):
-        if (grad := parameter.grad) is not None:
+    for grads in grads_by_kind(_listed("clip_grad_value_", parameters)):
+        for grad in grads:
             grad.copy_(grad.clamp(-clip_value, clip_value))
 
 
