@@ -157,6 +157,17 @@ def test_data_parallel(subset, tmp_path):
     assert ferrule.load(tmp_path / "run")["loader"]["epoch"] == 2
 
 
+@pytest.mark.slow
+def test_clicks_learns_on_two_ranks_and_goes_on_with_three(tmp_path):
+    aucs = []
+    for ranks, epochs in ((2, 1), (3, 2)):
+        _, *arguments = command("clicks", epochs=epochs, checkpoint=tmp_path / "run")
+        done = mpiexec(ranks, *arguments)
+        assert re.findall(r"epoch (\d)", done.stdout) == [str(epochs)], done.stdout
+        aucs.append(last(done, "test AUC"))
+    assert min(aucs) > 0.7
+
+
 def test_files_are_found_however_they_were_unpacked(tmp_path):
     labels = np.arange(200) % 2
     images = np.broadcast_to(255 * labels[:, None, None], (200, 28, 28))

@@ -14,7 +14,7 @@ from ferrule._checkpoint.files import PathLike, load, save
 from ferrule._core.generators import get_rng_state, set_rng_state
 from ferrule.nn import Module
 
-_RANDOM, EXTRA = "_random", "_extra"
+RANDOM, EXTRA = "_random", "_extra"
 
 
 class Stateful(Protocol):
@@ -55,7 +55,7 @@ class Checkpoint:
                 )
         # Models go first: lazy layers need their sizes before an optimiser's state can fit them.
         models = {name: part for name, part in parts.items() if isinstance(part, Module)}
-        self._parts: dict[str, Stateful] = {**models, **parts, _RANDOM: _Generators()}
+        self._parts: dict[str, Stateful] = {**models, **parts, RANDOM: _Generators()}
 
     def save(self, path: PathLike, /, **extra: Any) -> None:
         """Writes one file, as `ferrule.save` does. `extra` is values such as the epoch."""
@@ -73,7 +73,7 @@ class Checkpoint:
 
     def _read(self, path: PathLike) -> dict[str, Any]:
         saved = load(path)
-        if not isinstance(saved, dict) or not {_RANDOM, EXTRA} <= saved.keys():
+        if not isinstance(saved, dict) or not {RANDOM, EXTRA} <= saved.keys():
             raise ValueError(
                 f"Checkpoint: {path} was not written by Checkpoint.save(); for weights alone, "
                 "use model.load_state_dict(ferrule.load(path))"

@@ -49,7 +49,7 @@ def rows_at(
     return record(op, take(table, index)[0], (table,), backward, (index,))
 
 
-def _sparse_gradient(grad: Tensor, index: Tensor, shape: Shape, frozen: int | None) -> Tensor:
+def sparse_gradient(grad: Tensor, index: Tensor, shape: Shape, frozen: int | None) -> Tensor:
     """An entry for each use of a row but `frozen`."""
     grad = grad._densified()
     if frozen is not None:
@@ -63,7 +63,7 @@ def _sparse_rows_at(table: Tensor, index: Tensor, frozen: int | None) -> Tensor:
     shape = table._array.shape
 
     def backward(grad: Tensor, _: Needs, index: Tensor) -> Gradients:
-        return (_sparse_gradient(grad, index, shape, frozen),)
+        return (sparse_gradient(grad, index, shape, frozen),)
 
     (out,) = kernels.take_rows(table, index, "embedding")
     return record("embedding", out, (table,), backward, (index,))

@@ -12,6 +12,7 @@ from ferrule.distributed._collectives import (
     get_world_size,
     mean,
 )
+from ferrule.distributed._embedding import ShardedEmbedding
 from ferrule.distributed._loader import DataLoader
 from ferrule.distributed._optimizer import DistributedOptimizer
 from ferrule.distributed._startup import init
@@ -20,6 +21,7 @@ __all__ = [
     "Checkpoint",
     "DataLoader",
     "DistributedOptimizer",
+    "ShardedEmbedding",
     "all_reduce",
     "barrier",
     "broadcast",

@@ -2,59 +2,103 @@
 
 from __future__ import annotations
 
+import glob
 import hashlib
 import json
-from collections.abc import Callable
-from typing import Any, TypeVar
+import os
+import shutil
+from pathlib import Path
+from typing import Any
 
 from ferrule import _checkpoint
 from ferrule._backends.base import HostArray
 from ferrule._checkpoint.files import PathLike, save
-from ferrule._checkpoint.run import EXTRA
+from ferrule._checkpoint.run import EXTRA, RANDOM
 from ferrule._checkpoint.tree import join, split
-from ferrule.distributed import _objects
+from ferrule.distributed import _objects, _shard_files
 from ferrule.distributed._collectives import get_rank, get_world_size
 from ferrule.distributed._startup import world
-
-_Result = TypeVar("_Result")
+from ferrule.distributed._together import gather, on_rank_0, together
 
 # For each rank after 0: the shape of its state, and the arrays in which it differs from rank 0's.
 _RANKS = "_ranks"
+# If there are sharded tensors, the name of their folder, which lies beside the file.
+_ROWS = "_rows"
 
 
 class Checkpoint(_checkpoint.Checkpoint):
     """Every rank calls `save` and `load`, but only rank 0 touches the file.
 
     It also holds what differs among the ranks, such as their random numbers, so a job of the same
-    size resumes exactly. A failure on any rank is raised on all of them.
+    size resumes exactly. With a `ShardedEmbedding`, a job of another size can resume too. A
+    failure on any rank is raised on all of them.
     """
 
     def save(self, path: PathLike, /, **extra: Any) -> None:
-        state = _together(self._state)
-        tree, arrays = _together(lambda: split(state))
-        first = get_rank() == 0
+        state, tables = _shard_files.set_aside(together(self._state), self._parts.values())
+        tree, arrays = together(lambda: split(state))
         digests = {name: _digest(array) for name, array in arrays.items()}
         known = _broadcast("Checkpoint.save", digests)
         changed = {name: arrays[name] for name in arrays if digests[name] != known.get(name)}
-        own = None if first else {"tree": json.dumps(tree), "arrays": changed}
-        others = _gather("Checkpoint.save", own)[1:]
-        _together(lambda: save(state | {EXTRA: extra, _RANKS: others}, path) if first else None)
+        own = {"tree": json.dumps(tree), "arrays": changed} if get_rank() else None
+        state |= {EXTRA: extra, _RANKS: gather("Checkpoint.save", own)[1:]}
+        if not tables:
+            on_rank_0(save, state, path)
+            return
+        # The old rows stay until the file names the new ones, so a crash leaves one whole set.
+        file = Path(path).expanduser().resolve()
+        folder = file.with_name(f"{file.name}.rows-{os.urandom(8).hex()}")
+        _shard_files.write(folder, tables)
+        on_rank_0(save, state | {_ROWS: folder.name}, file)
+        on_rank_0(_remove_other_rows, file, folder)
 
     def load(self, path: PathLike, /) -> dict[str, Any]:
-        saved = _together(lambda: self._read(path) if get_rank() == 0 else {})
-        saved = _broadcast("Checkpoint.load", saved)
-        others, extra = saved.pop(_RANKS, []), saved.pop(EXTRA)
+        saved = _broadcast("Checkpoint.load", on_rank_0(self._read, path))
+        others, extra, rows = saved.pop(_RANKS, []), saved.pop(EXTRA), saved.pop(_ROWS, None)
         if len(others) + 1 != get_world_size():
-            raise ValueError(
-                f"Checkpoint: {path} is from a job of {len(others) + 1} ranks, and this one has "
-                f"{get_world_size()}; take its weights with ferrule.load(path)[name]"
-            )
-        if get_rank():
-            own = others[get_rank() - 1]
-            saved = join(json.loads(own["tree"]), split(saved)[1] | own["arrays"])
+            _check_resizing(path, saved, others, rows is not None)
+            saved[RANDOM] = self._parts[RANDOM].state_dict()  # Ranks must not all draw alike.
+        elif get_rank():
+            saved = _state_of(others[get_rank() - 1], saved)
+        if rows is not None:
+            saved = _shard_files.filled_in(saved, Path(path).expanduser().resolve().with_name(rows))
         with self._undone_on_failure():
-            _together(lambda: self._restore(path, saved))
+            together(lambda: self._restore(path, saved))
         return dict(extra)
+
+
+def _state_of(other: dict[str, Any], first: dict[str, Any]) -> dict[str, Any]:
+    return dict(join(json.loads(other["tree"]), split(first)[1] | other["arrays"]))
+
+
+def _check_resizing(
+    path: PathLike, first: dict[str, Any], others: list[dict[str, Any]], has_shards: bool
+) -> None:
+    """Only what all the ranks had alike can go to another number of them."""
+    problem = (
+        f"Checkpoint: {path} is from a job of {len(others) + 1} ranks, and this one has "
+        f"{get_world_size()}"
+    )
+    if not has_shards:
+        raise ValueError(f"{problem}; take its weights with ferrule.load(path)[name]")
+    for state in (_state_of(other, first) for other in others):
+        for name in first:
+            if name != RANDOM and _summary(state[name]) != _summary(first[name]):
+                raise ValueError(
+                    f"{problem}, but {name!r} differed among those ranks; save after "
+                    "average_model(), and in a mode that carries nothing forward"
+                )
+
+
+def _summary(value: Any) -> tuple[str, list[Any]]:
+    tree, arrays = split(value)
+    return json.dumps(tree), list(map(_digest, arrays.values()))
+
+
+def _remove_other_rows(file: Path, current: Path) -> None:
+    for folder in file.parent.glob(f"{glob.escape(file.name)}.rows-{'[0-9a-f]' * 16}"):
+        if folder != current:
+            shutil.rmtree(folder)
 
 
 def _digest(array: HostArray) -> tuple[Any, ...]:
@@ -63,22 +107,3 @@ def _digest(array: HostArray) -> tuple[Any, ...]:
 
 def _broadcast(doing: str, value: Any) -> Any:
     return world().run(_objects.broadcast, world(), doing, value)
-
-
-def _gather(doing: str, value: Any) -> list[Any]:
-    return world().run(_objects.gather, world(), doing, value)
-
-
-def _together(action: Callable[[], _Result]) -> _Result:
-    """Runs `action` on each rank. If it fails on one, it raises on all."""
-    doing = "agreeing that a checkpoint worked"
-    try:
-        result = action()
-    except Exception as error:
-        _gather(doing, (isinstance(error, FileNotFoundError), str(error)))
-        raise
-    for rank, failure in enumerate(_gather(doing, None)):
-        if failure is not None:
-            missing, message = failure
-            raise (FileNotFoundError if missing else RuntimeError)(f"on rank {rank}: {message}")
-    return result

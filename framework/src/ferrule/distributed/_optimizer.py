@@ -15,6 +15,7 @@ from ferrule.distributed import _replicas
 from ferrule.distributed._averaging import SELECTIONS
 from ferrule.distributed._buckets import into_buckets
 from ferrule.distributed._reducer import Reducer
+from ferrule.distributed._shards import replicated
 from ferrule.distributed._startup import world
 from ferrule.nn import Module
 from ferrule.optim._optimizer import Group, Optimizer
@@ -66,6 +67,8 @@ class DistributedOptimizer(Optimizer):
     @contextmanager
     def no_sync(self) -> Iterator[None]:
         """Gradients found in this block stay on their rank, until a later `backward` or `step`."""
+        if self._reducer.shards():
+            raise RuntimeError("no_sync: a ShardedEmbedding's gradients cannot stay on their rank")
         before = self._reducer.enabled
         self._reducer.enabled = False
         try:
@@ -109,7 +112,7 @@ class DistributedOptimizer(Optimizer):
     def _end_step(self) -> None:
         self._reducer.commit()
         if self.mode == "partial":
-            trained = [parameter for parameter in self._parameters() if parameter.requires_grad]
+            trained = [x for x in replicated(self._parameters()) if x.requires_grad]
             if buckets := into_buckets(trained, self._bucket_size):
                 _replicas.average(buckets[self._turn % len(buckets)])
                 self._turn += 1
@@ -119,7 +122,7 @@ class DistributedOptimizer(Optimizer):
 
         That is their running statistics, and in "partial" mode their parameters too.
         """
-        parameters = self._parameters() if self.mode == "partial" else ()
+        parameters = replicated(self._parameters()) if self.mode == "partial" else ()
         _replicas.even_out([*self._model.buffers(), *parameters], self._bucket_size)
 
     def _agree_on_overflow(self, overflowed: bool) -> bool:

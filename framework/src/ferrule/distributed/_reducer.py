@@ -24,6 +24,7 @@ from ferrule.distributed import _claims
 from ferrule.distributed._accumulation import Residuals, Weight
 from ferrule.distributed._averaging import SELECTIONS, Averaging, Outcome
 from ferrule.distributed._buckets import Bucket, FlatBuffer, into_buckets
+from ferrule.distributed._shards import Shard, replicated
 from ferrule.distributed._startup import world
 
 _numbers = itertools.count(1)
@@ -44,7 +45,7 @@ class Reducer:
     def __init__(
         self, parameters: Callable[[], Iterable[Tensor]], mode: str, spars: float, bucket_size: int
     ) -> None:
-        self._parameters, self._number = parameters, next(_numbers)
+        self._listed, self._number = parameters, next(_numbers)
         self._mode, self._spars, self._bucket_size = mode, spars, bucket_size
         self.enabled = True
         self.weight, self.residuals = Weight(), Residuals()
@@ -63,7 +64,16 @@ class Reducer:
         Reducer._leader = id(self)
         self._claim()
 
+    def _parameters(self) -> list[Tensor]:
+        return replicated(self._listed())
+
+    def shards(self) -> list[Shard]:
+        """Their gradients go to the rows' owners, with this rank's weight."""
+        return [parameter for parameter in self._listed() if isinstance(parameter, Shard)]
+
     def _claim(self) -> None:
+        for shard in self.shards():
+            shard.samples = lambda: self.weight.total
         for parameter in self._parameters():
             if _claims.claim(parameter, self._arrived):
                 self._averaged = False
@@ -94,7 +104,7 @@ class Reducer:
     def _arrived(self, parameter: Tensor) -> None:
         if is_sparse(parameter._grad):
             raise RuntimeError(
-                "DistributedOptimizer cannot average a sparse gradient; use sparse=False"
+                "DistributedOptimizer cannot average a sparse gradient; use ShardedEmbedding"
             )
         self._averaged = False
         if not self.enabled or self._mode == "partial":

@@ -10,11 +10,12 @@ from ferrule._dtypes import FLOATS
 from ferrule._ops.choices import where
 from ferrule.distributed._buckets import Bucket, FlatBuffer, into_buckets
 from ferrule.distributed._collectives import all_reduce, broadcast
+from ferrule.distributed._shards import replicated
 from ferrule.distributed._startup import world
 
 
 def copy_from_rank_0(tensors: Iterable[Tensor]) -> None:
-    for tensor in dict.fromkeys(tensors):
+    for tensor in dict.fromkeys(replicated(tensors)):
         broadcast(theirs := tensor.detach().clone())
         _update(tensor, theirs)
 

@@ -9,6 +9,7 @@ error where MPI alone would hang.
 from __future__ import annotations
 
 import atexit
+import math
 import os
 import sys
 import time
@@ -86,6 +87,19 @@ class World:
     def broadcast_(self, vector: Tensor, source: int) -> Tensor:
         self._sending(vector, counts=source == self.rank).broadcast_(vector, source)
         return vector
+
+    def exchange(self, rows: HostArray, counts: HostArray) -> tuple[HostArray, HostArray]:
+        """Deals out host rows in order, `counts[r]` to rank r. Returns what came, likewise."""
+        counts = counts.astype(np.int64)
+        self._comm.Alltoall(counts, incoming := np.empty_like(counts))
+        received = np.empty((incoming.sum(), *rows.shape[1:]), rows.dtype)
+        size = rows.itemsize * math.prod(rows.shape[1:])
+        ends = ((np.ascontiguousarray(rows), counts), (received, incoming))
+        self._comm.Alltoallv(
+            *([x.reshape(-1).view(np.uint8), (n * size).tolist()] for x, n in ends)
+        )
+        self.bytes_sent += rows.nbytes
+        return received, incoming
 
     def _sending(self, vector: Tensor, counts: bool = True) -> _transport.Transport:
         device = vector._array.device

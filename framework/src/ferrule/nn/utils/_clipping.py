@@ -34,6 +34,10 @@ def clip_grad_norm_(
         )
 
     listed = _listed("clip_grad_norm_", parameters)
+    if any(getattr(parameter, "is_shard", False) for parameter in listed):
+        raise RuntimeError(
+            "clip_grad_norm_: a ShardedEmbedding would give each rank another norm; leave it out"
+        )
     kinds = grads_by_kind(listed)
     if not kinds:
         return zeros((), device=listed[0].device if listed else None)
