@@ -1,4 +1,5 @@
 import os
+from textwrap import dedent, indent
 
 import pytest
 
@@ -93,6 +94,31 @@ def test_a_test_that_passes_only_once_it_has_left_a_file_is_not_forgiven(suite, 
     run = suite.write(source).run("--leeway-retry-time=0")
     assert run.test["verdict"] == "failed"
     assert f"only before {suite.pytester.path / 'cache'} was written" in run.test["reason"]
+
+
+LEFTOVERS_READ_BY_A_TOOL = {
+    "error": "cold = request.config.cache.get('error', 1); request.config.cache.set('error', 0)",
+    "marker": "path = request.fspath.dirpath('marker'); cold = not path.check(); path.write('')",
+    "kernel.py": """
+        try:
+            import kernel
+            cold = False
+        except ImportError:
+            cold = True
+            open("kernel.py", "w").close()
+            __import__("importlib").invalidate_caches()
+    """,
+}
+
+
+@slow
+@pytest.mark.parametrize("name", LEFTOVERS_READ_BY_A_TOOL)
+def test_a_file_counts_when_pytest_or_an_import_reads_it_for_the_test(suite, name):
+    body = indent(dedent(LEFTOVERS_READ_BY_A_TOOL[name]), "    ")
+    source = f"def test_it(request):\n{body}\n    check(2 * cold)"
+    run = suite.write(source).run("--leeway-retry-time=0", "-p", "cacheprovider")
+    assert run.test["verdict"] == "failed"
+    assert f"{name} was written" in run.test["reason"]
 
 
 @slow

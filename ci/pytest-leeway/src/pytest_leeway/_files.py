@@ -10,6 +10,8 @@ from threading import get_ident
 from traceback import walk_stack
 from typing import Any
 
+import pytest
+
 # A file's times come from a clock that advances in ticks of up to this many seconds.
 _TICK = 0.01
 
@@ -49,15 +51,19 @@ class Leftovers:
             self._note(arguments[0])
         elif event in ("os.listdir", "os.scandir"):
             self._note(arguments[0] or ".", listed=True)
+        elif event == "exec":  # A module is run, perhaps from its bytecode alone.
+            self._note(getattr(arguments[0], "co_filename", None), loaded=True)
+        elif event == "import":  # It names a file only for an extension module.
+            self._note(arguments[1], loaded=True)
 
-    def _note(self, path: Any, *, listed: bool = False) -> None:
+    def _note(self, path: Any, *, listed: bool = False, loaded: bool = False) -> None:
         if self.first or get_ident() in self._looking:
             return
         self._looking.add(get_ident())
         with suppress(OSError, TypeError, ValueError):  # It is absent, or no path.
             place = Path(os.fsdecode(path)).absolute()
             left = next(filter(self._is_left, place.iterdir() if listed else [place]), None)
-            if left and not _is_a_search():
+            if left and (loaded or not _is_a_search()):
                 self.first = str(left)
         self._looking.remove(get_ident())
 
@@ -79,7 +85,11 @@ def _changed(path: Path) -> float:
 def _is_a_search() -> bool:
     """pytest and the import system look at every file beside the tests, to find their own."""
     for frame, _ in walk_stack(sys._getframe()):
-        package = frame.f_globals.get("__name__", "").partition(".")[0]
+        module = frame.f_globals.get("__name__", "")
+        # These parts of pytest look at a file for their caller: `py.path` and `config.cache`.
+        if module == "_pytest._py.path" or frame.f_code is pytest.Cache.get.__code__:
+            continue
+        package = module.partition(".")[0]
         if package in ("_pytest", "importlib"):
             return True
         if package not in sys.stdlib_module_names and package != __package__:
