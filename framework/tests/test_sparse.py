@@ -3,6 +3,7 @@
 import copy
 import io
 import pickle
+import warnings
 
 import numpy as np
 import pytest
@@ -51,6 +52,7 @@ RESULTS = {
     "s.to_sparse_csr()": "coo repeats csr csc empty",
     "s.to_sparse_csc()": "coo repeats csr csc empty",
     "s.double().clone()": EVERY,
+    "(s * 0.6).long()": COO,
     "s.clone().zero_()": EVERY,
     "s.clone().mul_(3)": EVERY,
     "s.clone().add_(s, alpha=2)": COO + " csr",
@@ -142,9 +144,44 @@ def test_a_write_to_values_that_a_gradient_needs_is_an_error():
         out.backward()
 
 
-def test_entries_at_one_place_are_added_before_they_become_integers():
-    s = ferrule.sparse_coo_tensor([[0, 0, 1, 1]], [0.5, 0.5, 1, -1])
-    assert (s.long().to_dense().tolist(), s.bool().to_dense().tolist()) == ([1, 0], [True, False])
+@pytest.mark.parametrize(
+    "source",
+    [
+        "s.mul_(3)",
+        "s.div_(2)",
+        "s.neg_()",
+        "s.add_(s.clone())",
+        "s.zero_()",
+        "s.copy_(s * 2)",
+        "s.detach().mul_(2)",
+        "s.detach().zero_()",
+        "s.t().mul_(2)",
+        "s.to_sparse_csr().mul_(2)",
+        "s.to_sparse_csr().t().mul_(2)",
+        "s.to_sparse_csr().to_sparse().values().mul_(2)",
+    ],
+)
+def test_a_write_reaches_the_tensors_that_it_does_in_pytorch(source, torch):
+    def written(m):
+        values = m.tensor([1.0, 2.0])
+        s = m.sparse_coo_tensor([[0, 1], [2, 0]], values, is_coalesced=True)
+        evaluated(m, source, s)
+        return values.tolist(), described(s)
+
+    assert written(ferrule) == written(torch)
+
+
+@pytest.mark.parametrize("source", ["a @ b", "m.sparse.mm(a, b)"])
+def test_sparse_times_sparse_has_pytorchs_entries_and_gradients(source, torch):
+    def results(m):
+        a = MAKERS["coo"](m).requires_grad_()
+        b = m.tensor([[3.0, 1.0], [0.0, 4.0], [2.0, 0.0]]).to_sparse().requires_grad_()
+        with warnings.catch_warnings(action="ignore"):
+            out = eval(source, {"m": m, "a": a, "b": b})  # Its entry at [1, 0] cancels to zero.
+        out.to_dense().sum().backward()
+        return described(out), a.grad.to_dense().tolist(), b.grad.to_dense().tolist()
+
+    assert results(ferrule) == results(torch)
 
 
 @pytest.mark.parametrize(
@@ -201,10 +238,11 @@ def test_a_stored_tensor_comes_back_as_it_was(way):
         assert not s.is_sparse or back.is_coalesced() == s.is_coalesced()
 
 
-def test_a_sparse_buffer_is_loaded_converted_and_moved(each_device):
+@pytest.mark.parametrize("kind", ["coo", "csr"])
+def test_a_sparse_buffer_is_loaded_converted_and_moved(kind, each_device):
     source, target = nn.Module(), nn.Module()
-    source.register_buffer("graph", MAKERS["csr"](ferrule))
-    target.register_buffer("graph", ferrule.zeros(2, 3).to_sparse_csr())
+    source.register_buffer("graph", MAKERS[kind](ferrule))
+    target.register_buffer("graph", MAKERS[kind](ferrule).zero_())
     target.to(each_device, ferrule.float64).load_state_dict(reloaded(source.state_dict()))
     assert (target.graph.device.type, target.graph.dtype) == (each_device, ferrule.float64)
     assert described(target.graph.cpu()) == described(source.graph)

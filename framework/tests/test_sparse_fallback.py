@@ -22,7 +22,7 @@ OPS = {
     "cat": lambda x: ferrule.cat([x, x]),
     "getitem": lambda x: x[1:, 0],
     "index_fill": lambda x: x.index_fill(0, ferrule.tensor([1]), 5),
-    "matmul": lambda x: x @ x.t(),
+    "matmul": lambda x: x @ ferrule.ones(2, 5, 3),
 }
 
 
@@ -53,6 +53,13 @@ def test_a_vast_tensor_is_refused(op):
         RuntimeError, match=r"no sparse kernel.* 4,194,304 MiB, over the limit of 256"
     ):
         op(vast)
+
+
+@pytest.mark.filterwarnings("ignore::ferrule.sparse.DenseFallbackWarning")
+def test_a_vast_result_of_two_small_sparse_matrices_is_refused():
+    column = ferrule.sparse_coo_tensor([[0], [0]], [1.0], (2**18, 1))
+    with pytest.raises(RuntimeError, match="over the limit"):
+        column @ column.t()
 
 
 def test_a_vast_dense_gradient_is_refused():

@@ -38,7 +38,7 @@ def mm(mat1: Tensor, mat2: Tensor) -> Tensor:
     """`ferrule.mm`, but a sparse operand gets a gradient only at its entries."""
     checks.tensors("sparse.mm", mat1=mat1, mat2=mat2)
     if is_sparse(mat1) and is_sparse(mat2):
-        return linalg.mm(masked("mm", mat1), masked("mm", mat2)).to_sparse(layout=mat1.layout)
+        return linalg.mm(masked("mm", mat1), masked("mm", mat2))
     if is_sparse(mat2) and mat2.ndim == 2 == mat1.ndim:
         return mm(mat2.t(), mat1.t()).t().contiguous()
     if not (is_sparse(mat1) and needs_grad(mat1)):

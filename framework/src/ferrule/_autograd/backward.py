@@ -180,6 +180,8 @@ def _accumulate(tensors: list[Tensor], grads: list[Tensor], shared: tuple[bool, 
             tensor._grad = _laid_out_as(tensor, grad, has_owner)
         elif modes.grad_enabled or (is_sparse(tensor._grad) and not is_sparse(grad)):
             tensor._grad = tensor._grad + grad
+        elif is_sparse(tensor._grad):
+            tensor._grad._rebind(tensor._grad + grad)
         else:
             dispatch("copy_", tensor._grad, *dispatch("binary", "add", tensor._grad, grad))
         if tensor._hooks is not None:

@@ -53,7 +53,10 @@ def write(op: str, target: Tensor, value: Operand, *, derived: bool = False) -> 
     elif value._storage is target._storage:
         value = clone(value)
     value = broadcast(op, move(cast(value, target.dtype), device), target.shape)
-    dispatch("copy_", target, value)
+    if is_sparse(target):
+        target._assign_sparse(op, value)
+    else:
+        dispatch("copy_", target, value)
     if (alias := target._data_alias) is not None and not alias.is_saved:
         target._storage.data_writes += 1
     if not (needs_grad(base) or needs_grad(value)):

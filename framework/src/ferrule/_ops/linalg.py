@@ -13,7 +13,7 @@ from ferrule._core.sparse import is_sparse, require_small
 from ferrule._core.tensor import Tensor
 from ferrule._dtypes import FLOATS, Scalar
 from ferrule._layout import broadcast_shape
-from ferrule._ops import autocast
+from ferrule._ops import autocast, sparse_entries
 from ferrule._ops.copies import cast
 from ferrule._ops.views import broadcast, reshaped
 
@@ -36,6 +36,8 @@ def product(a: Tensor, b: Tensor, bias: Tensor | None = None, flipped: bool = Fa
         *batch, depth = a.shape
         rows = product(reshaped(a, (math.prod(batch), depth)), b, bias, flipped)
         return reshaped(rows, (*batch, rows.shape[1]))
+    if is_sparse(a) and is_sparse(b) and bias is None and not flipped:
+        return _of_two_sparse(a, b)
     for x in (a, b):
         if is_sparse(x) and needs_grad(x):
             problem = "matmul gives a sparse tensor a dense gradient"
@@ -66,6 +68,17 @@ def product(a: Tensor, b: Tensor, bias: Tensor | None = None, flipped: bool = Fa
     (out,) = dispatch("matmul", a, right, bias)
     saved = (a if needs_grad(b) else None, b if needs_grad(a) else None)
     return record("matmul", out, (a, b, bias), backward, saved)
+
+
+def _of_two_sparse(a: Tensor, b: Tensor) -> Tensor:
+    """It has an entry wherever two entries meet, even if their sum is zero."""
+    left, right = a._densified(), b._densified()
+    result = left.new_zeros(()).expand(len(a), b.shape[1])
+    require_small(result, "matmul of two sparse tensors has no sparse kernel", "make one dense")
+    meetings = _plain(sparse_entries.presence(a), sparse_entries.presence(b))
+    pattern, _ = sparse_entries.entries(meetings.to_sparse(layout=a.layout))
+    values = sparse_entries.sampled("matmul", product(left, right), pattern)
+    return sparse_entries.assembled("matmul", pattern, values)
 
 
 def _batched_backward(grad: Tensor, needs: Needs, a: Tensor, b: Tensor) -> Gradients:

@@ -144,6 +144,12 @@ def dense(x: Tensor) -> Tensor:
     return _unflattened(add_rows(as_matrix(values), keys(pattern), places)[0], pattern.shape)
 
 
+def presence(x: Tensor) -> Tensor:
+    """A dense tensor that is above zero where `x` has an entry."""
+    pattern, values = entries(x)
+    return dense(made(pattern, full(values, values.shape, 1)))
+
+
 def matched(x: Tensor, pattern: Pattern) -> tuple[HostArray, Tensor]:
     """Which of the pattern's entries a sparse tensor has too, and its values there."""
     own, values = entries(coalesced(x, COO))

@@ -15,7 +15,7 @@ from ferrule._core.dispatch import dispatch
 from ferrule._core.fused import Outputs, fused
 from ferrule._core.sparse import Pattern, first_sparse, is_sparse
 from ferrule._core.tensor import Tensor
-from ferrule._dtypes import FLOATS, DType
+from ferrule._dtypes import DType
 from ferrule._layout import Order, Shape
 from ferrule._ops import sparse_entries as sparse
 from ferrule._ops import sparse_fallback
@@ -31,6 +31,11 @@ _KEEP_ZERO = frozenset({
 })
 # fmt: on
 _TERMS_AT_ONCE = 1 << 24
+_REPLACE_COO_VALUES = frozenset({"add_", "sub_", "mul_", "copy_"})
+_NOT_WRITABLE = (
+    "cannot write dense values to a sparse tensor in place; write to its values(), or use "
+    "to_dense()"
+)
 
 
 @fused()
@@ -87,8 +92,6 @@ def _row_major(x: Tensor, dtype: DType) -> Tensor:
 
 
 def _copy(x: Tensor, dtype: DType, order: Order = ()) -> Tensor:
-    if dtype != x.dtype and not (dtype.char in FLOATS and x.dtype.char in FLOATS):
-        x = coalesced(x)  # Entries at one place must be added before they are converted.
     pattern, values = entries(x)
     indices = tuple(_row_major(index, index.dtype) for index in pattern.indices)
     return made(pattern._replace(indices=indices), _row_major(values, dtype))
@@ -169,27 +172,26 @@ _KERNELS: dict[str, Callable[..., Tensor | None]] = {
 }
 
 
-def _assign(target: Tensor, source: Tensor) -> None:
+def assign(target: Tensor, op: str, source: Tensor) -> None:
+    """Stores the result of an op in place. Those who share its memory see what PyTorch's would."""
+    if not is_sparse(source):
+        raise RuntimeError(_NOT_WRITABLE)
     (pattern, values), (new_pattern, new_values) = entries(target), entries(source)
-    if pattern.is_same(new_pattern):  # As after `mul_`, which whoever shares the values must see.
-        values.copy_(new_values)
-        return
     if pattern.layout is not new_pattern.layout:
-        raise RuntimeError(f"copy_: cannot write {new_pattern.layout} into {pattern.layout}")
-    sparse.replace_entries(target, _copy(source, source.dtype))
+        raise RuntimeError(f"{op}: cannot write {new_pattern.layout} into {pattern.layout}")
+    if pattern.is_same(new_pattern) and not (pattern.layout is COO and op in _REPLACE_COO_VALUES):
+        values.copy_(new_values)
+    elif pattern.layout is COO:
+        target._rebind(_copy(source, source.dtype))
+    else:
+        sparse.replace_entries(target, _copy(source, source.dtype))
 
 
 def run(_: Tensor, kernel: str, args: tuple[Any, ...]) -> Outputs:
     """What `dispatch` does with a call that has a sparse tensor."""
     written = WRITTEN_ARGUMENTS.get(kernel)
     if written and first_sparse(args[position] for position in written) is not None:
-        if kernel != "copy_" or not is_sparse(args[1]):
-            raise RuntimeError(
-                "cannot write dense values to a sparse tensor in place; write to its values(), "
-                "or use to_dense()"
-            )
-        _assign(*args)
-        return ()
+        raise RuntimeError(_NOT_WRITABLE)
     if kernel in _KERNELS and (out := _KERNELS[kernel](*args)) is not None:
         return (out,)
     return sparse_fallback.run(kernel, args)

@@ -54,12 +54,12 @@ def converted(op: str, input: Tensor, kind: storage.layout, sparse_dim: int) -> 
         is_other = is_sparse(grad) and grad.layout is not source and grad.sparse_dim() == 2
         return (converted(op, grad, source, 2) if is_other else grad,)
 
-    # A later write to either must not reach the other.
+    # In PyTorch, values are shared only between CSR and coalesced COO.
     pattern, values = entries(out)
-    is_shared = values._storage is entries(input)[1]._storage
-    return record(
-        op, sparse.made(pattern, values.clone()) if is_shared else out, (input,), backward
-    )
+    may_share = CSC not in (kind, source) and entries(input)[0].is_coalesced
+    if values._storage is entries(input)[1]._storage and not may_share:
+        out = sparse.made(pattern, values.clone())
+    return record(op, out, (input,), backward)
 
 
 def masked(op: str, input: Tensor) -> Tensor:
@@ -71,6 +71,7 @@ def masked(op: str, input: Tensor) -> Tensor:
 
 class SparseMethods:
     _dispatch_sparse = sparse_kernels.run
+    _assign_sparse = sparse_kernels.assign
     _allow_dense = sparse_fallback.allow
     _densified = sparse_fallback.densified
     _emptied = sparse.emptied

@@ -226,6 +226,8 @@ class Module(Layer):
         for path, module in self._paths():
             module._prepare_to_load(path, given)
         own = self.state_dict()
+        for path, module in self._paths():  # A write to a detached COO tensor would stay there.
+            own |= {path + name: x for name, x in module._own_state() if x.is_sparse}
         with no_grad():
             for name, value in given.items():
                 if 0 not in value.shape:

@@ -11,7 +11,7 @@ from ferrule._core.fused import Outputs, fused
 from ferrule._core.sparse import is_sparse
 from ferrule._core.tensor import Tensor
 from ferrule._dtypes import DType, wide
-from ferrule._ops.sparse_entries import coalesced, entries, replace_entries
+from ferrule._ops.sparse_entries import coalesced, entries
 
 
 @fused(wide=(0,))
@@ -34,8 +34,7 @@ def grads_by_kind(parameters: Iterable[Tensor]) -> list[list[Tensor]]:
         if (grad := parameter._grad) is not None:
             if is_sparse(grad):
                 # Entries at one place count as their sum, in a norm and in a limit.
-                if (merged := coalesced(grad)) is not grad:
-                    replace_entries(grad, merged)
+                grad._rebind(coalesced(grad))
                 grad = entries(grad)[1]
             kinds[grad._array.device, grad._array.dtype].append(grad)
     return list(kinds.values())
