@@ -74,6 +74,6 @@ def main(args: Namespace) -> None:
 
 
 if __name__ == "__main__":
-    parser = common.options(__doc__, epochs=2, images=False)
+    parser = common.options(__doc__, epochs=1, images=False)
     parser.add_argument("--checkpoint", type=Path, metavar="FILE", help="to save and to resume")
     common.run(main, parser)

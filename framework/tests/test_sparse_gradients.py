@@ -49,6 +49,15 @@ def test_a_gradient_shares_no_memory_with_the_batch():
     assert table.weight.grad.to_dense().tolist() == [[0], [0], [1]]
 
 
+def test_gradients_from_one_sum_share_no_memory():
+    first, second = (nn.Embedding(3, 2, sparse=True) for _ in range(2))
+    bias, index = ferrule.zeros(1, 2, requires_grad=True), ferrule.tensor([2])
+    ((first(index) + second(index) + bias) * 3).sum().backward()
+    first.weight.grad._values().zero_()
+    bias.grad.zero_()
+    assert second.weight.grad._values().tolist() == [[3, 3]]
+
+
 @pytest.mark.parametrize("mode", ["sum", "mean"])
 def test_bags_have_pytorchs_sparse_gradient(mode, torch):
     def gradient(m):

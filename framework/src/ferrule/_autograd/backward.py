@@ -102,11 +102,15 @@ def seed_for(op: str, root: Tensor, gradient: Tensor | None) -> Tensor:
     return dispatch("full", root.shape, root.dtype, 1, device=root._array.device)[0]
 
 
+def _storage_of(grad: Tensor) -> Storage:
+    return (grad._values() if is_sparse(grad) else grad)._storage
+
+
 def _memory_of(grads: Iterable[Any]) -> Iterator[Storage]:
     """An op with several outputs gets its gradients in a dict."""
     for grad in grads:
         if grad is not None:
-            yield from _memory_of(grad.values()) if isinstance(grad, dict) else (grad._storage,)
+            yield from _memory_of(grad.values()) if isinstance(grad, dict) else (_storage_of(grad),)
 
 
 class _Pass:
@@ -116,7 +120,7 @@ class _Pass:
         self.queue: list[tuple[int, Node]] = []
         self.pending: dict[Node | Tensor, Tensor] = {}
         self.retain = retain
-        self.owned = {seed._storage for seed in seeds}  # memory that someone else may hold
+        self.owned = {_storage_of(seed) for seed in seeds}  # memory that someone else may hold
         self.send(roots, seeds)
 
     def send(self, edges: Sequence[Edge], grads: Gradients) -> None:
@@ -135,11 +139,11 @@ class _Pass:
         grad = self.pending.pop(edge)
         if edge._hooks is not None:
             for hook in list(edge._hooks.before.values()):
-                self.owned.add(grad._storage)
+                self.owned.add(_storage_of(grad))
                 if (changed := hook(grad)) is not None:
                     checks.alike("register_hook", grad, **{"the hook's result": changed})
                     grad = changed
-                    self.owned.add(grad._storage)
+                    self.owned.add(_storage_of(grad))
         return grad
 
     def run(self, node: Node, grad: Tensor, needs: Needs) -> None:
@@ -153,8 +157,8 @@ class _Pass:
 
     def is_shared(self, grad: Tensor) -> bool:
         """Whether this memory has an owner already. From now on it has."""
-        shared = grad._storage in self.owned
-        self.owned.add(grad._storage)
+        shared = (storage := _storage_of(grad)) in self.owned
+        self.owned.add(storage)
         return shared
 
     def store(self, leaves: list[Tensor]) -> None:
@@ -195,7 +199,7 @@ def _laid_out_as(tensor: Tensor, grad: Tensor, shared: bool) -> Tensor:
     order, array = order_of(tensor._array.strides), grad._array
     dense = is_dense(array.shape, array.strides, order, array.dtype.itemsize)
     if is_sparse(grad):
-        shared = True  # Its indices and values are other tensors' memory.
+        dense = (values := grad._values()).is_contiguous() and values.numel() > 0
     elif is_sparse(tensor) and not dense:
         require_small(tensor, "backward: a sparse tensor's gradient is dense", "use ferrule.sparse")
     # Under create_graph a node may have saved it. An empty one may be a read-only expansion.

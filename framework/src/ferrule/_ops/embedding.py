@@ -56,7 +56,9 @@ def sparse_gradient(grad: Tensor, index: Tensor, shape: Shape, frozen: int | Non
         flush_for([grad])  # Sizes vary from here on, and a compiled graph's must not.
         kept = (index != frozen).nonzero()[:, 0]
         index, grad = index[kept], rows_at("embedding", grad, kept)
-    return assembled("embedding", Pattern(COO, shape, (index[None],), False), grad)
+    (indices,) = dispatch("view", index, (1, len(index)))
+    (indices,) = dispatch("copy", indices, int64, (0, 1))  # The caller may refill its batch.
+    return assembled("embedding", Pattern(COO, shape, (indices,), False), grad)
 
 
 def _sparse_rows_at(table: Tensor, index: Tensor, frozen: int | None) -> Tensor:

@@ -89,7 +89,9 @@ def expanded(starts: Tensor, count: int) -> Tensor:
 def coordinates(pattern: Pattern) -> list[Tensor]:
     """For each sparse dimension, where each entry is in it."""
     if pattern.layout is COO:
-        return list(pattern.indices[0])
+        whole = slice(0, pattern.nnz, 1)
+        dims = range(pattern.sparse_dim)
+        return [dispatch("index", pattern.indices[0], (dim, whole))[0] for dim in dims]
     starts, others = pattern.indices
     outer = expanded(starts, pattern.nnz)
     return [outer, others] if pattern.layout is CSR else [others, outer]
