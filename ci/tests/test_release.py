@@ -66,7 +66,7 @@ def test_a_release_can_be_installed_with_the_printed_command_and_run_again(
     assert "1.2.0.dev20260304050607001" in edited
     assert len(published(project)) == 2
     subprocess.run([sys.executable, "-m", "venv", tmp_path / "user"], check=True)
-    command = re.search(r"^  (pip install .*)", edited.text, re.MULTILINE)[1]
+    command = re.search(r"^  (.*pip install .*)", edited.text, re.MULTILINE)[1]
     script = f". user/bin/activate && {command} && python -c 'import native; print(native.value())'"
     assert subprocess.check_output(script, shell=True, cwd=tmp_path, text=True).endswith("\n2\n")
 
@@ -256,7 +256,7 @@ def test_the_whole_ferrule_matrix_is_released(toolchain, tmp_path):
     clone.git("clone", "--quiet", REPOSITORY, ".")
     assert "note" not in clone.run("release", "--all").text.replace("note: no Docker", "")
     assert len(published(clone)) == len(json.loads(clone.run("matrix", "--json").text)) == 15
-    clone.run("verify", (clone.folder / "build/site").as_uri())
+    clone.run("verify", clone.folder / "build/site")
 
 
 @pytest.mark.slow

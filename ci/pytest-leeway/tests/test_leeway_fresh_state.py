@@ -122,6 +122,21 @@ def test_a_file_counts_when_pytest_or_an_import_reads_it_for_the_test(suite, nam
 
 
 @slow
+@pytest.mark.parametrize("deletion", ["os.remove('old/stale')", "shutil.rmtree('old')"])
+def test_a_test_that_passes_only_once_it_has_deleted_a_file_is_not_forgiven(suite, deletion):
+    (suite.pytester.mkdir("old") / "stale").touch()
+    run = suite.write(f"""
+        import os, shutil
+        def test_it():
+            if is_there := os.path.exists("old/stale"):
+                {deletion}
+            check(2 * is_there)
+    """).run("--leeway-retry-time=0")
+    assert run.test["verdict"] == "failed"
+    assert "stale was written or deleted" in run.test["reason"]
+
+
+@slow
 def test_a_test_with_a_cache_file_is_forgiven_once_it_misses_with_that_too(suite):
     run = suite.write(f"""
         def test_it():

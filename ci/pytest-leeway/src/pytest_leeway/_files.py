@@ -1,4 +1,4 @@
-"""Notices when a new process looks at a file that the test's earlier attempts have left."""
+"""Notices when a new process looks at a file that earlier attempts have left or deleted."""
 
 import os
 import sys
@@ -46,9 +46,13 @@ class Leftovers:
             path, _, flags = arguments
             # Writing learns nothing of a file, unless it is refused because the file is there.
             if flags & os.O_EXCL or not flags & (os.O_WRONLY | os.O_TRUNC):
-                self._note(path)
-        elif event in ("os.mkdir", "sqlite3.connect", "ctypes.dlopen"):
+                self._note(path, if_there=bool(flags & os.O_CREAT))
+        elif event in ("os.mkdir", "sqlite3.connect"):
+            self._note(arguments[0], if_there=True)
+        elif event == "os.remove":
             self._note(arguments[0])
+        elif event == "ctypes.dlopen":  # A bare name is not looked for in the working folder.
+            self._note(arguments[0], if_there=True)
         elif event in ("os.listdir", "os.scandir"):
             self._note(arguments[0] or ".", listed=True)
         elif event == "exec":  # A module is run, perhaps from its bytecode alone.
@@ -56,16 +60,28 @@ class Leftovers:
         elif event == "import":  # It names a file only for an extension module.
             self._note(arguments[1], loaded=True)
 
-    def _note(self, path: Any, *, listed: bool = False, loaded: bool = False) -> None:
+    def _note(
+        self, path: Any, *, listed: bool = False, loaded: bool = False, if_there: bool = False
+    ) -> None:
+        """With `if_there`, as for what is being created, absence tells the test nothing."""
         if self.first or get_ident() in self._looking:
             return
         self._looking.add(get_ident())
         with suppress(OSError, TypeError, ValueError):  # It is absent, or no path.
             place = Path(os.fsdecode(path)).absolute()
-            left = next(filter(self._is_left, place.iterdir() if listed else [place]), None)
+            if os.path.lexists(place):
+                left = next(filter(self._is_left, place.iterdir() if listed else [place]), None)
+            else:
+                left = place if not (loaded or if_there) and self._may_be_deleted(place) else None
             if left and (loaded or not _is_a_search()):
                 self.first = str(left)
         self._looking.remove(get_ident())
+
+    def _may_be_deleted(self, path: Path) -> bool:
+        """All that a deletion leaves is a later time on the folder."""
+        folder = next(each for each in path.parents if each.exists())
+        is_spared = str(path).startswith(self._spared) or "__pycache__" in path.parts
+        return not is_spared and self._start <= _changed(folder) <= self._end
 
     def _is_left(self, path: Path) -> bool:
         if str(path).startswith(self._spared) or "__pycache__" in path.parts:
@@ -83,14 +99,14 @@ def _changed(path: Path) -> float:
 
 
 def _is_a_search() -> bool:
-    """pytest and the import system look at every file beside the tests, to find their own."""
+    """pytest and imports look at every file to find their own, and tempfile for a free name."""
     for frame, _ in walk_stack(sys._getframe()):
         module = frame.f_globals.get("__name__", "")
         # These parts of pytest look at a file for their caller: `py.path` and `config.cache`.
         if module == "_pytest._py.path" or frame.f_code is pytest.Cache.get.__code__:
             continue
         package = module.partition(".")[0]
-        if package in ("_pytest", "importlib"):
+        if package in ("_pytest", "importlib", "tempfile"):
             return True
         if package not in sys.stdlib_module_names and package != __package__:
             break

@@ -81,8 +81,8 @@ def decide(
     if not misses and (leftover := _of_step(attempts, "new-process")[-1].get("leftover")):
         if not out_of_time and len(fresh) < _SEEDS_TO_RECUR:
             return Retry("fresh-seed", pinned)
-        reason = f"it missed only before {leftover} was written, so its retries may pass because of"
-        return Decision(False, f"{reason} that file. Keep such files in tmp_path")
+        reason = f"it missed only before {leftover} was written or deleted, so its retries may"
+        return Decision(False, f"{reason} pass because of that. Keep such files in tmp_path")
     return Decision(True, tally)
 
 
