@@ -127,7 +127,7 @@ def test_each_series_gets_its_own_wheel(project, toolchain, env):
     for series, wheel in zip((OLD, NEW), project.wheels, strict=True):
         assert f"-1.2.0.dev1+cpu.torch{series}-" in wheel.name
         assert f"Requires-Dist: torch=={series}.*".encode() in member(wheel, "METADATA")
-        assert f"To install it for cpu, beside torch {series}:" in run
+        assert f"from dev, for cpu, torch {series}:" in run
     assert "2 cells" in project.run("verify", "build/site", "--skip", "install")
 
     loose = "Metadata-Version: 2.1\nName: demo\nVersion: 1.0\nRequires-Dist: torch>=2.10\n"

@@ -168,10 +168,10 @@ def test_printable_text_is_stored_as_given(text):
 _SUITE = """
 from pytest_leeway import assert_close
 
-import os
-
 def test_misses_once():
-    assert_close(1.0 if os.path.exists("seen") else os.mkdir("seen") or 1.11, 1, rtol=0, atol=0.1)
+    with open("turns", "a") as file:  # leeway would distrust a process that read it.
+        is_first = file.tell() < file.write(".")
+    assert_close(1.11 if is_first else 1.0, 1, rtol=0, atol=0.1)
 
 def test_nearly_misses():
     assert_close(1.09, 1.0, rtol=0, atol=0.1)

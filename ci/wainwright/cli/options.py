@@ -70,7 +70,7 @@ def on_this_machine(jobs: "Jobs", cells: Sequence["Cell"]) -> list["Cell"]:
 
 def buildable(context: "Context", cells: Sequence["Cell"]) -> Sequence["Cell"]:
     """Without the CUDA cells that need an nvcc which this machine lacks, if that leaves any."""
-    lacking = [cell for cell in cells if cell.variant.cuda and context.environment(cell).lacks_nvcc]
+    lacking = [cell for cell in cells if not cell.target and context.environment(cell).lacks_nvcc]
     for cell in lacking:
         note(f"This machine has no nvcc {cell.variant.cuda}, so {cell.variant.name} is left out.")
     return [cell for cell in cells if cell not in lacking] or cells
