@@ -55,7 +55,8 @@ def test_the_manual_is_whole_self_contained_and_the_same_each_time(tmp_path):
     assert b'href="../../index.html">\xe2\x86\x90 Install' in held["api/ferrule.nn.html"]
     assert b'id="ferrule.nn.Conv2d"' in held["api/ferrule.nn.html"]
     source = ROOT / "framework/src"
-    paths = [path.relative_to(source).with_suffix("") for path in source.rglob("*.py")]
+    written = [*source.rglob("*.py"), *source.rglob("*.pyi")]
+    paths = [path.relative_to(source).with_suffix("") for path in written]
     modules = {".".join(path.parts).removesuffix(".__init__") for path in paths}
     reference = b"".join(page for key, page in held.items() if key.startswith("api/ferrule"))
     documented = set(re.findall(r'id="module-([\w.]+)"', reference.decode()))
