@@ -109,6 +109,16 @@ def test_a_block_for_inference_is_three_packed_convolutions(inference):
     assert None not in packed
 
 
+def test_inference_is_folded_wherever_no_grad_stands_and_beside_training():
+    block, x = Block().eval(), randn(2, 2, 4, 4)
+    assert "batch_norm" not in ops(checked(ferrule.no_grad()(lambda x: block(x)), x))
+    compiled = checked(block, x)
+    assert "batch_norm" in ops(compiled)
+    with ferrule.no_grad():
+        replayed(compiled, x)
+    assert "batch_norm" not in ops(compiled)
+
+
 @pytest.mark.parametrize("name", OPTIMISATIONS)
 def test_any_optimisation_can_be_turned_off(name, inference):
     found = ops(checked(*inference, disable=[name]))

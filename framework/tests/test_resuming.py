@@ -54,6 +54,49 @@ def train(path, graph, seed=0, die_after=None):
                 os.kill(os.getpid(), signal.SIGKILL)
 
 
+@pytest.mark.parametrize("compiled_part", ["step", "split step", "forward"])
+def test_a_compiled_step_gives_eager_bits_with_frozen_layers(compiled_part):
+    """A resumed run's first step is eager, and the same step of an unbroken run is not."""
+
+    def unit(inputs, outputs, size, groups=1):
+        conv = nn.Conv2d(inputs, outputs, size, padding="same", groups=groups)
+        norm = nn.BatchNorm2d(outputs)
+        norm.running_var.uniform_(0.5, 2)
+        return nn.Sequential(conv, norm, nn.ReLU6())
+
+    def run(compile_):
+        ferrule.manual_seed(0)
+        units = unit(3, 64, 1), unit(64, 64, 3), unit(64, 64, 3, 64), unit(64, 32, 1)
+        frozen = nn.Sequential(*units, nn.Flatten(), nn.Linear(32 * 64, 40))
+        frozen.eval().requires_grad_(False)
+        head = nn.Linear(40, 3)
+        optimizer = optim.SGD(head.parameters(), 0.1)
+
+        def forward(x):
+            features = frozen(x)
+            features = features * features.sigmoid()
+            if compiled_part == "split step":
+                features = features / features.abs().max().item()
+            return head(features)
+
+        def step(x):
+            optimizer.zero_grad()
+            out = forward(x)
+            out.square().mean().backward()
+            optimizer.step()
+            return out.detach()
+
+        if compiled_part == "forward":
+            forward = compile_(forward)
+            with ferrule.no_grad():  # An evaluation's graph must not serve the training.
+                [forward(ferrule.ones(2, 3, 8, 8)) for _ in range(3)]
+        else:
+            step = compile_(step)
+        return [step(ferrule.randn(2, 3, 8, 8)).tolist() for _ in range(6)]
+
+    assert run(ferrule.compile) == run(lambda function: function)
+
+
 def contents(path):
     """The checksum covers every bit of every value."""
     from safetensors import safe_open

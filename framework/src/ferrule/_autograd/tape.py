@@ -65,6 +65,8 @@ class Node:
             else:
                 kept = x.detach() if modes.saver is None else modes.saver(x)
                 self.saved.append((kept, saved_version(x), _itself if x is output else edge_to(x)))
+        if modes.tracer is not None:
+            modes.tracer.trains = True
         self.number = next(node_numbers)
         self.stack = traceback.format_stack()[:-2] if modes.detects_anomalies else None
 

@@ -11,6 +11,7 @@ from ferrule._graph.calls import Call
 from ferrule._graph.constants import Constants, Versions
 from ferrule._graph.graph import Graph
 from ferrule._graph.memory import Arena
+from ferrule._graph.passes import ROUNDING
 from ferrule._graph.program import Program
 from ferrule._graph.runner import Wrapper
 
@@ -22,6 +23,8 @@ class Cache:
     def __init__(self, max_graphs: int, disabled: frozenset[str]) -> None:
         self.programs: dict[Hashable, tuple[Program, int]] = {}  # each with the time of its use
         self.arenas: list[Arena] = []  # idle ones: as many as there have been runs at once
+        # Whether the function records gradients when it may. None until it has had the chance.
+        self.trains: bool | None = None
         self._max_graphs, self._disabled = max_graphs, disabled
         self._constants = Constants()
         self._calls: tuple[list[object], dict[Hashable, Call]] = [], {}
@@ -43,6 +46,7 @@ class Cache:
         versions: Versions,
         parts: set[Program],
         is_rare: bool,
+        is_exact: bool,
     ) -> Program | None:
         """None if this trace has yet to show that it is worth optimising.
 
@@ -50,12 +54,13 @@ class Cache:
         """
         with self._lock:
             self._time += 1
+            key = key, is_exact
             program, _ = self.programs.pop(key, (None, 0))
             if program is None:
                 self._parts = max(self._parts, min(len(parts) + 1, _MAX_PARTS))
                 if not self._make_room(hash(key), is_rare):
                     return None
-                program = self.prepare(graph(), versions)
+                program = self.prepare(graph(), versions, is_exact)
             self.programs[key] = program, self._time
         parts.add(program)
         return program
@@ -74,8 +79,9 @@ class Cache:
             del self._seen[next(iter(self._seen))]
         return False
 
-    def prepare(self, graph: Graph, versions: Versions) -> Program:
-        return Program(graph, versions, self._disabled, self._constants)
+    def prepare(self, graph: Graph, versions: Versions, is_exact: bool = False) -> Program:
+        disabled = self._disabled | ROUNDING if is_exact else self._disabled
+        return Program(graph, versions, disabled, self._constants)
 
     def run(
         self, program: Program, inputs: list[Any], versions: Versions, timer: Wrapper | None

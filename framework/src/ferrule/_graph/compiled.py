@@ -135,7 +135,7 @@ class Compiled(Generic[P, R]):
             return function(*args, **kwargs)
         finally:
             modes.tracer = None
-            tracer.flush()
+            tracer.finish()
             self._count(tracer.is_optimised)
 
     def _count(self, is_replay: bool) -> None:

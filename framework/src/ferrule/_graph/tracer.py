@@ -40,12 +40,20 @@ class Tracer:
     def __init__(self, cache: Cache, arguments: list[Tensor]) -> None:
         self.is_eager = False
         self.is_optimised = True  # so far
+        self.trains = False  # It has recorded a gradient.
+        self._may_train = modes.grad_enabled and cache.trains is not False  # later in this call
         self._parts: set[Program] = set()
         self._cache, self._known = cache, cache.calls()
         self._trace, self._checked_bytes = Trace(), 0
         # The memory that belongs to this call, and so is no use as a constant.
         self._transient = {weakref.ref(tensor._storage) for tensor in arguments}
         self._lock = threading.RLock()
+
+    def finish(self) -> None:
+        if modes.grad_enabled:
+            self._cache.trains = self._cache.trains or self.trains
+        self._may_train = False
+        self.flush()
 
     def stop_deferring(self) -> None:
         self.is_eager, self.is_optimised = True, False
@@ -172,8 +180,9 @@ class Tracer:
             return storage and version_of(item, storage)
 
         key = trace.key(results), _backends.settings()
+        is_exact = self.trains or self._may_train
         program = self._cache.program(
-            key, lambda: trace.graph(results), version, self._parts, is_rare=self.is_eager
+            key, lambda: trace.graph(results), version, self._parts, self.is_eager, is_exact
         )
         if program is None:
             self.is_optimised = False

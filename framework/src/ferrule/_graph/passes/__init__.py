@@ -38,6 +38,9 @@ PASSES: tuple[tuple[str, Pass], ...] = (
 )
 # The last three act as a graph becomes a program.
 OPTIMISATIONS = (*dict(PASSES), "constants", "arena", "overwrite")
+# These may change how a result rounds. A call that trains does without them, so that it gives the
+# same bits whether or not it ran eagerly, as the first after a resume does.
+ROUNDING = frozenset({"fold_batch_norm", "self_gates", "pack_weights", "chain"})
 
 
 def optimise(graph: Graph, disabled: Collection[str]) -> Graph:
