@@ -111,7 +111,7 @@ def test_a_block_for_inference_is_three_packed_convolutions(inference):
 
 def test_inference_is_folded_wherever_no_grad_stands_and_beside_training():
     block, x = Block().eval(), randn(2, 2, 4, 4)
-    assert "batch_norm" not in ops(checked(ferrule.no_grad()(lambda x: block(x)), x))
+    assert "batch_norm" not in ops(checked(ferrule.no_grad()(block.forward), x))
     compiled = checked(block, x)
     assert "batch_norm" in ops(compiled)
     with ferrule.no_grad():
