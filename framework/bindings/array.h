@@ -31,11 +31,20 @@ inline constexpr int kRowMajor = 0x1, kAligned = 0x100, kWriteable = 0x400, kMax
 
 inline PyTypeObject* array_type = nullptr;  // set when the module is imported
 
+// float32, float16, or ml_dtypes' bfloat16.
+struct AnyFloat {};
+
+template <class T>
+Index item_size(const Descr& descr) {
+  return !std::is_same_v<T, AnyFloat> ? sizeof(T) : descr.code == 'f' ? 4 : 2;
+}
+
 template <class T>
 bool holds(const Descr& descr) {
   constexpr char kForeign = std::endian::native == std::endian::little ? '>' : '<';
   if (descr.byte_order == kForeign) return false;
   if constexpr (std::is_same_v<T, bool>) return descr.code == '?';
+  if constexpr (std::is_same_v<T, AnyFloat>) return descr.code == 'f' || (descr.code | 0x20) == 'e';
   if constexpr (std::is_floating_point_v<T>) return descr.code == (sizeof(T) == 4 ? 'f' : 'd');
   const char code = descr.code | 0x20;  // The unsigned ones are capitals.
   const std::size_t size = code == 'b'   ? 1
@@ -62,6 +71,7 @@ class Array {
   std::size_t size() const { return size_; }
   std::size_t shape(int axis) const { return shape_[axis]; }
   Index stride(int axis) const { return strides_[axis]; }
+  char code() const { return code_; }  // NumPy's `dtype.char`
 
   // Returns whether `object` is such an array.
   bool read(PyObject* object) {
@@ -74,10 +84,12 @@ class Array {
       return false;
     }
     data_ = reinterpret_cast<T*>(array.data), rank_ = array.rank, size_ = 1;
+    code_ = array.descr->code;
+    const Index unit = numpy::item_size<std::remove_const_t<T>>(*array.descr);
     for (int axis = rank_ - 1; axis >= 0; --axis) {
       // NumPy lets a dimension of size 1 have any stride.
       const bool is_row_major = array.flags & numpy::kRowMajor;
-      strides_[axis] = is_row_major ? size_ : array.strides[axis] / Index(sizeof(T));
+      strides_[axis] = is_row_major ? size_ : array.strides[axis] / unit;
       size_ *= shape_[axis] = array.shape[axis];
     }
     return true;
@@ -88,6 +100,7 @@ class Array {
 
   T* data_ = nullptr;
   int rank_ = -1;
+  char code_ = 0;
   Index size_ = 0, shape_[kRoom], strides_[kRoom];
 };
 

@@ -1,33 +1,36 @@
-// Numbers narrower than float32. Those of 16 bits come as their bits, with a flag for bfloat16.
+// Numbers narrower than float32.
 #include "arguments.h"
+#include "halves.h"
 
 namespace ferrule {
 namespace bound {
 
-template <class T, int Rank>
-using View = Array<const T, Rank>;
+using numpy::AnyFloat;
 using Int8s = Dense<const std::int8_t, 2>;
 
-Half half_kind(bool bfloat16) { return bfloat16 ? Half::bfloat16 : Half::float16; }
-
-template <class T, class Result>
-Strided<4, T> in_runs(const View<T, 4>& x, const Result& out) {
-  require_shape({dim(x, 0), dim(x, 1), dim(x, 2), dim(x, 3)}, out);
-  require(x.size() == 0 || dim(x, 3) == 1 || x.stride(3) == 1, "the last stride must be 1");
-  return strided<4>(x);
+template <class Array>
+std::optional<Half> half_kind(const Array& x) {
+  if (x.code() == 'f') return std::nullopt;
+  return x.code() == 'e' ? Half::float16 : Half::bfloat16;
 }
 
-void widen(const Isa& isa, bool bfloat16, const View<std::uint16_t, 4>& x, const Out<4>& out) {
-  ferrule::widen(isa, half_kind(bfloat16), in_runs(x, out), out.data());
+void map_halves(const Isa& isa, std::string_view name, const Array<const AnyFloat>& a,
+                const Array<const AnyFloat>& optional_b, const Array<AnyFloat>& out) {
+  const auto& b = optional_b.is_valid() ? optional_b : a;
+  require(a.ndim() == out.ndim() && b.ndim() == out.ndim(), "array ranks do not match");
+  std::vector<Axis<3>> axes;
+  for (int d = 0; d < int(out.ndim()); ++d) {
+    require(dim(a, d) == dim(out, d) && dim(b, d) == dim(out, d), "array sizes do not match");
+    axes.push_back({dim(out, d), {out.stride(d), a.stride(d), b.stride(d)}});
+  }
+  ferrule::map(isa, map_named(name), std::move(axes), {a.data(), half_kind(a)},
+               {b.data(), half_kind(b)}, {out.data(), half_kind(out)});
 }
 
-void narrow(const Isa& isa, bool bfloat16, const View<float, 4>& x,
-            const Dense<std::uint16_t, 4>& out) {
-  ferrule::narrow(isa, half_kind(bfloat16), in_runs(x, out), out.data());
-}
-
-HalfMatrix half_matrix(const View<std::uint16_t, 2>& x) {
-  HalfMatrix matrix = strided<2>(x);
+HalfMatrix half_matrix(const Array<const AnyFloat, 2>& x) {
+  HalfMatrix matrix{reinterpret_cast<const std::uint16_t*>(x.data()),
+                    {dim(x, 0), dim(x, 1)},
+                    {x.stride(0), x.stride(1)}};
   if (matrix.strides[0] != 1 && matrix.strides[1] != 1) {
     require(dim(x, 0) == 1 || dim(x, 1) == 1, "a stride must be 1");
     matrix.strides[dim(x, 1) == 1] = 1;
@@ -36,14 +39,19 @@ HalfMatrix half_matrix(const View<std::uint16_t, 2>& x) {
   return matrix;
 }
 
-void matmul_half(const Isa& isa, bool bfloat16, const View<std::uint16_t, 2>& a,
-                 const View<std::uint16_t, 2>& b, const Dense<const std::uint16_t, 1>& bias,
-                 const Dense<std::uint16_t, 2>& out) {
+void matmul_half(const Isa& isa, const Array<const AnyFloat, 2>& a,
+                 const Array<const AnyFloat, 2>& b, const Dense<const AnyFloat, 1>& bias,
+                 const Dense<AnyFloat, 2>& out) {
+  const char code = out.code();
+  require(code != 'f' && a.code() == code && b.code() == code &&
+              (!bias.is_valid() || bias.code() == code),
+          "the arrays must hold one kind of 16-bit float");
   require_shape({dim(out, 0), dim(b, 0)}, a);
   require_shape({dim(a, 0), dim(b, 1)}, out);
   require_shape({dim(out, 1)}, bias);
-  ferrule::matmul(isa, half_kind(bfloat16), half_matrix(a), half_matrix(b), bias.data(),
-                  out.data());
+  ferrule::matmul(isa, *half_kind(out), half_matrix(a), half_matrix(b),
+                  reinterpret_cast<const std::uint16_t*>(bias.data()),
+                  reinterpret_cast<std::uint16_t*>(out.data()));
 }
 
 Int8Weights int8_weights(const Int8s& w) { return {w.data(), dim(w, 0), dim(w, 1)}; }
@@ -81,9 +89,8 @@ void matmul_int8(const Isa& isa, const In<2>& x, const Int8s& w, const In<1>& ab
 }  // namespace bound
 
 void bind_narrow(nb::class_<Isa>& kernels) {
-  define(kernels, "widen", bound::widen);
-  define(kernels, "narrow", bound::narrow);
-  define<3>(kernels, "matmul_half", bound::matmul_half);
+  define<2>(kernels, "map_halves", bound::map_halves);
+  define<2>(kernels, "matmul_half", bound::matmul_half);
   define(kernels, "take_rows_int8", bound::take_rows_int8);
   define(kernels, "matmul_int8_packed_size", bound::matmul_int8_packed_size);
   define(kernels, "matmul_int8_pack", bound::matmul_int8_pack);

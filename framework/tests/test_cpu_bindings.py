@@ -14,7 +14,7 @@ def floats(*shape):
 
 
 def halves(*shape):
-    return np.zeros(shape, np.uint16)
+    return np.zeros(shape, np.float16)
 
 
 WINDOW = Window((2, 2), (1, 1), (0, 0), (1, 1))
@@ -36,9 +36,8 @@ GOOD_CALLS = {
     "matmul": (MATRIX, floats(3, 4), floats(4), floats(2, 4), "elu", (), PACKED,
                floats(2, 4)),
     "bmm": (floats(2, 3, 4, 5), floats(2, 3, 5, 6), floats(2, 3, 4, 6)),
-    "widen": (True, halves(2, 3, 4, 5), floats(2, 3, 4, 5)),
-    "narrow": (False, floats(2, 3, 4, 5), halves(2, 3, 4, 5)),
-    "matmul_half": (True, halves(2, 3), halves(3, 4), halves(4), halves(2, 4)),
+    "map_halves": ("add", halves(2, 3), MATRIX, halves(2, 3)),
+    "matmul_half": (halves(2, 3), halves(3, 4), halves(4), halves(2, 4)),
     "matmul_int8": (MATRIX, INT8S, floats(4), floats(4), floats(2, 4), "relu", (), PACKED_INT8S,
                     floats(2, 4)),
     "take_rows_int8": (INT8S, floats(4), LONGS, True, MATRIX),

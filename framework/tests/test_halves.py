@@ -41,6 +41,24 @@ def test_any_layout_converts(seed):
 
 
 @search(60, st.integers(0, 2**32))
+def test_arithmetic_in_any_layout_is_that_of_float32_rounded_once(isa, seed):
+    rng = np.random.default_rng(seed)
+    dtype = HALVES[rng.integers(2)]
+    shape = [int(n ** rng.random()) for n in rng.permutation([3, 40, 5000])[: rng.integers(4)]]
+    thin = [size if rng.integers(2) else 1 for size in shape]
+    a, b, target = (
+        scattered(x, rng) if rng.integers(2) else x
+        for x in (ferrule.tensor(rng.normal(size=s).astype(dtype)) for s in (shape, thin, shape))
+    )
+    wide_a, wide_b = a.numpy().astype("f"), np.broadcast_to(b.numpy().astype("f"), shape)
+    assert_same_numbers((b - a).numpy(), (wide_b - wide_a).astype(dtype))
+    assert_same_numbers(b.expand(shape).float().numpy(), wide_b)
+    assert_same_numbers(a.tanh().numpy(), a.float().tanh().numpy().astype(dtype))
+    assert_same_numbers(target.copy_(b).numpy(), wide_b)
+    assert_same_numbers(target.mul_(a).numpy(), (wide_b * wide_a).astype(dtype))
+
+
+@search(60, st.integers(0, 2**32))
 def test_a_product_is_the_exact_one_rounded_once(narrow_isa, set_threads, seed):
     rng = np.random.default_rng(seed)
     dtype = HALVES[rng.integers(2)]

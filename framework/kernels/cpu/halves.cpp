@@ -1,139 +1,91 @@
-// Floats of 16 bits: conversions, and products whose sums are float32.
-//
-// Such a product is the ordinary GEMM on 32-bit words. A word is two neighbours along the depth
-// where the processor multiplies those, and otherwise one number, widened. The larger operand and
-// the result are converted a slice at a time, in the cache.
-#include <algorithm>
-#include <cstring>
+// A tile at a time is widened, computed on and narrowed, within the first-level cache.
+#include "halves.h"
 
-#include "allocator.h"
-#include "gemm.h"
-#include "kernels.h"
+#include <utility>
 
 namespace ferrule {
 namespace {
 
-// A matrix whose rows run along the depth, as words.
-class Words {
- public:
-  Words(const Isa& isa, Half kind, bool paired, const HalfMatrix& x)
-      : rows_(x.shape[0]),
-        depth_(paired ? ceil_div(x.shape[1], 2) : x.shape[1]),
-        by_rows_(x.strides[1] == 1),
-        in_place_(paired && by_rows_ &&
-                  ((x.shape[1] | x.strides[0] | std::uintptr_t(x.data) / 2) & 1) == 0),
-        lines_(by_rows_ ? rows_ : depth_),
-        stride_(in_place_ ? x.strides[0] / 2 : odd_lines(by_rows_ ? depth_ : rows_)),
-        copy_(in_place_ ? 0 : lines_ * stride_),
-        data_(in_place_ ? reinterpret_cast<const float*>(x.data) : copy_.data()) {
-    if (in_place_) return;
-    const Index step = x.strides[!by_rows_], length = x.shape[by_rows_];
-    parallel_for(lines_, length, [&](Range lines) {
-      for (Index i = lines.begin; i < lines.end; ++i) {
-        float* const to = copy_.data() + i * stride_;
-        if (!paired) {
-          isa.halves.widen[int(kind)](x.data + i * step, to, length);
-        } else if (by_rows_) {
-          to[depth_ - 1] = 0;
-          std::memcpy(to, x.data + i * step, length * sizeof *x.data);
-        } else {
-          const std::uint16_t* const low = x.data + 2 * i * step;
-          isa.halves.interleave(low, 2 * i + 1 < x.shape[1] ? low + step : nullptr, to, length);
-        }
+constexpr Index kTile = 2048;
+
+template <class T>
+void copy_run(const T* from, Index from_stride, T* to, Index to_stride, Index count) {
+  if (from_stride == 1 && to_stride == 1) return void(std::copy_n(from, count, to));
+  for (Index i = 0; i < count; ++i) to[i * to_stride] = from[i * from_stride];
+}
+
+// One array's part of a tile.
+struct Part {
+  AnyFloats array;
+  Index offset, row_stride, stride;
+
+  template <class T>
+  T* row(Index i) const {
+    return static_cast<T*>(const_cast<void*>(array.data)) + offset + i * row_stride;
+  }
+
+  bool has_float_rows() const { return !array.half && stride == 1; }
+
+  // Floats stay where they lie. Others are widened into `room`, once if they are broadcast.
+  MapOperand<float> read(const Isa& isa, Rows size, float* room, Index room_stride) const {
+    if (!array.half) return {row<float>(0), row_stride, stride};
+    const Index rows = row_stride ? size.count : 1, count = stride ? size.columns : 1;
+    std::uint16_t gathered[kTile];
+    for (Index i = 0; i < rows; ++i) {
+      const std::uint16_t* from = row<std::uint16_t>(i);
+      if (stride != 1) copy_run(std::exchange(from, gathered), stride, gathered, 1, count);
+      isa.halves.widen[int(*array.half)](from, room + i * room_stride, count);
+    }
+    return {room, row_stride ? room_stride : 0, stride != 0};
+  }
+
+  void write(const Isa& isa, Rows size, const MapOperand<float>& values) const {
+    float dense[kTile];
+    std::uint16_t narrowed[kTile];
+    for (Index i = 0; i < size.count; ++i) {
+      const float* from = values.data + i * values.row_stride;
+      if (!array.half) {
+        copy_run(from, values.stride, row<float>(i), stride, size.columns);
+        continue;
       }
-    });
+      if (values.stride != 1) {
+        copy_run(std::exchange(from, dense), values.stride, dense, 1, size.columns);
+      }
+      std::uint16_t* const to = row<std::uint16_t>(i);
+      isa.halves.narrow[int(*array.half)](from, stride == 1 ? to : narrowed, size.columns);
+      if (stride != 1) copy_run(narrowed, 1, to, stride, size.columns);
+    }
   }
-
-  Strided<2> view() const {
-    return {data_, {rows_, depth_}, {by_rows_ ? stride_ : 1, by_rows_ ? 1 : stride_}};
-  }
-
- private:
-  Index rows_, depth_;
-  bool by_rows_, in_place_;
-  Index lines_, stride_;
-  LocalScratch copy_;
-  const float* data_;
 };
 
-// Calls body(slice) on parts of `count` rows or columns, none larger than `most`.
-template <class Body>
-void for_each_slice(Index count, Index most, double products, const Body& body) {
-  constexpr Index kUnit = 16;
-  const Index threads = products < 1e5 ? 1 : free_threads();
-  const Index slices = std::min(round_up(ceil_div(count, most), threads), ceil_div(count, kUnit));
-  parallel_tasks(slices, [&](Index i) { body(Range{0, count}.part(i, slices, kUnit)); });
-}
-
 }  // namespace
 
-void matmul(const Isa& isa, Half kind, const HalfMatrix& a, const HalfMatrix& b,
-            const std::uint16_t* bias, std::uint16_t* out) {
-  constexpr Index kSlice = 4 * kBand, kFewRows = 8, kInCache = 32 * 1024;
-  const Index m = a.shape[0], n = b.shape[1], depth = a.shape[1];
-  const bool paired = kind == Half::bfloat16 && isa.pairs;
-  Isa chosen = isa;
-  if (paired) chosen.gemm = *isa.pairs;
-  const Scratch<float> wide_bias(bias ? n : 0);
-  if (bias) isa.halves.widen[int(kind)](bias, wide_bias.data(), n);
-
-  const auto compute = [&](const Words& left, const Words& right, const float* packed, Range rows,
-                           Range columns) {
-    const Index width = columns.size();
-    const LocalScratch sums(rows.size() * width);
-    matmul(chosen, left.view(), transposed(right.view()), packed,
-           {bias ? wide_bias.data() + columns.begin : nullptr}, sums.data());
-    for (Index i = 0; i < rows.size(); ++i) {
-      isa.halves.narrow[int(kind)](sums.data() + i * width,
-                                   out + (rows.begin + i) * n + columns.begin, width);
-    }
-  };
-  const double products = double(std::max(m, kFewRows)) * n * depth;
-  if (m < n) {
-    const Words left(isa, kind, paired, a);
-    const Index most = m > kFewRows ? kSlice : std::clamp<Index>(kInCache / depth, 32, 1024);
-    return for_each_slice(n, most, products, [&](Range columns) {
-      const Words right(isa, kind, paired, rows_of(transposed(b), columns));
-      compute(left, right, nullptr, {0, m}, columns);
-    });
-  }
-  const Words right(isa, kind, paired, transposed(b));
-  const Index floats = m > kSlice ? matmul_packed_size(chosen, m, transposed(right.view())) : 0;
-  const Scratch<float> packed(floats);
-  if (floats) matmul_pack(chosen, transposed(right.view()), packed.data());
-  for_each_slice(m, kSlice, products, [&](Range rows) {
-    const Words left(isa, kind, paired, rows_of(a, rows));
-    compute(left, right, floats ? packed.data() : nullptr, rows, {0, n});
-  });
-}
-
-namespace {
-
-// Calls convert(from, to, count) on runs that cover `x`.
-template <class From, class To>
-void for_each_run(const Strided<4, From>& x, To* out, void (*convert)(const From*, To*, Index)) {
-  constexpr Index kLongest = 8192;
-  const auto [first, second, third, length] = x.shape;
-  if (length == 0) return;
-  const Index pieces = ceil_div(length, kLongest);
-  parallel_for(first * second * third * pieces, std::min(length, kLongest), [&](Range runs) {
-    for (Index run = runs.begin; run < runs.end; ++run) {
-      const Index row = run / pieces, start = run % pieces * kLongest;
-      const From* const from = x.data + row / third / second * x.strides[0] +
-                               row / third % second * x.strides[1] + row % third * x.strides[2];
-      convert(from + start, out + row * length + start, std::min(kLongest, length - start));
+void map(const Isa& isa, Map function, std::vector<Axis<3>> axes, AnyFloats a, AnyFloats b,
+         AnyFloats out) {
+  const Walk walk(std::move(axes));
+  walk.for_each_tile(kTile, function == Map::copy ? 1 : 2, [&](auto& at, Index rows, Index count) {
+    const auto part = [&](AnyFloats x, int i) {
+      return Part{x, at[i], walk.down()[i], walk.along()[i]};
+    };
+    const Part to = part(out, 0), first = part(a, 1);
+    const Rows size{rows, count};
+    alignas(64) float room[3][kTile];
+    if (function != Map::copy) {
+      const auto left = first.read(isa, size, room[0], count);
+      const auto right = function < Map::add ? left : part(b, 2).read(isa, size, room[1], count);
+      isa.pointwise.map(function, {left, right, room[2], count, rows, count});
+      to.write(isa, size, {room[2], count, 1});
+    } else if (a.half && a.half == out.half) {  // A NaN keeps its bits.
+      using Bits = std::uint16_t;
+      for (Index i = 0; i < rows; ++i) {
+        copy_run(first.row<Bits>(i), first.stride, to.row<Bits>(i), to.stride, count);
+      }
+    } else if (a.half && to.has_float_rows() && first.stride && (first.row_stride || rows == 1)) {
+      first.read(isa, size, to.row<float>(0), to.row_stride);
+    } else {
+      to.write(isa, size, first.read(isa, size, room[0], count));
     }
   });
-}
-
-}  // namespace
-
-void widen(const Isa& isa, Half kind, const Strided<4, std::uint16_t>& x, float* out) {
-  for_each_run(x, out, isa.halves.widen[int(kind)]);
-}
-
-void narrow(const Isa& isa, Half kind, const Strided<4>& x, std::uint16_t* out) {
-  for_each_run(x, out, isa.halves.narrow[int(kind)]);
 }
 
 }  // namespace ferrule

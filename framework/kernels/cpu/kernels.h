@@ -44,11 +44,7 @@ void matmul_pack(const Isa& isa, const Strided<2>& b, float* packed);
 // The first two dimensions are the batch.
 void bmm(const Isa& isa, const Strided<4>& a, const Strided<4>& b, float* out);
 
-// ---- halves.cpp. Floats of 16 bits are given as their bits.
-
-// The last stride of `x` is 1.
-void widen(const Isa& isa, Half kind, const Strided<4, std::uint16_t>& x, float* out);
-void narrow(const Isa& isa, Half kind, const Strided<4>& x, std::uint16_t* out);
+// ---- half_matmul.cpp. Floats of 16 bits are given as their bits.
 
 // It is not empty, and has a stride of 1.
 using HalfMatrix = Strided<2, std::uint16_t>;

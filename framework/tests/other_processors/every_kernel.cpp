@@ -3,6 +3,7 @@
 #include <cstdio>
 #include <random>
 
+#include "halves.h"
 #include "kernels.h"
 #include "threads.h"
 
@@ -46,8 +47,10 @@ void narrow_products(Index m, Index k, Index n) {
   for (const Half kind : {Half::float16, Half::bfloat16}) {
     std::vector<std::uint16_t> narrowed(m * k);
     Floats again(m * k);
-    narrow(isa, kind, {a.data(), {1, 1, m, k}, {0, 0, k, 1}}, narrowed.data());
-    widen(isa, kind, {narrowed.data(), {1, 1, m, k}, {0, 0, k, 1}}, again.data());
+    const std::vector<Axis<3>> axes{{m * k, {1, 1, 1}}};
+    const AnyFloats wide{a.data(), {}}, halves{narrowed.data(), kind};
+    map(isa, Map::copy, axes, wide, wide, halves);
+    map(isa, Map::mul, axes, halves, wide, {again.data(), {}});
     show("halves", again);
   }
   // Whole numbers up to 127 are rounded alike, with or without fused multiply-add.

@@ -13,13 +13,13 @@ import numpy as np
 from ferrule._backends.base import HostArray
 from ferrule._backends.reference import ReferenceBackend
 from ferrule._backends.reference.arrays import quiet
-from ferrule._dtypes import BFLOAT16, DType, Scalar, float32
+from ferrule._dtypes import DType, Scalar, float32
 from ferrule._layout import Order, Shape, dense_layout
 from ferrule._modes import modes
 from ferrule._native import Kernels, Memory, release_cached_memory, uses_winograd
 
 _LARGEST = sys.maxsize // 2
-_CONVERSIONS = ("fe", "ef", "fE", "Ef")
+NATIVE_FLOATS = "feE"
 _MANY = 1 << 16  # elements, which are worth sharing among threads
 _COPY = (("copy", 0, 0, ()),)
 
@@ -29,11 +29,6 @@ def _is_plain(shape: Shape, order: Order | None, unit: int) -> bool:
     """Whether it is row-major, and too small for our allocator to keep. NumPy is quicker then."""
     size, strides = dense_layout(shape, order, unit)
     return 0 < size < 4096 and strides == dense_layout(shape, None, unit)[1]
-
-
-def bits(x: HostArray) -> HostArray:
-    """16-bit floats as the kernels take them."""
-    return x.view(np.uint16)
 
 
 @quiet
@@ -79,29 +74,16 @@ class CpuArrays(ReferenceBackend):
 
     def copy(self, x: HostArray, dtype: DType, order: Order) -> HostArray:
         out = self.empty(x.shape, dtype, order)
-        if x.dtype.char + dtype.char in _CONVERSIONS and x.flags.aligned and x.dtype.isnative:
-            self._convert_halves(x.transpose(order), out.transpose(order))
-        elif x.dtype == dtype:
-            self.copy_(out, x)
-        else:
-            self.launch(_assign, out, x)
+        self.copy_(out, x)
         return out
-
-    def _convert_halves(self, x: HostArray, out: HostArray) -> None:
-        """`out` is row-major. The kernels take 4 dimensions, of which the last is dense."""
-        if not (x.flags.c_contiguous or (x.ndim <= 4 and x.strides[-1] == x.itemsize)):
-            x = self.upload(x)
-        x = x.reshape(1, 1, 1, x.size) if x.flags.c_contiguous else x[(None,) * (4 - x.ndim)]
-        if out.dtype == float32:
-            self.kernels.widen(x.dtype.char == BFLOAT16, bits(x), out.reshape(x.shape))
-        else:
-            self.kernels.narrow(out.dtype.char == BFLOAT16, x, bits(out.reshape(x.shape)))
 
     def copy_(self, target: HostArray, source: HostArray) -> None:
         # `upload` passes on whatever array the user gave.
-        native = target.dtype == float32 and source.flags.aligned
-        if not (native and self.kernels.map("copy", source, None, target)):
+        kinds = source.dtype.char + target.dtype.char
+        if kinds.strip(NATIVE_FLOATS) or not (source.flags.aligned and source.dtype.isnative):
             self.launch(_assign, target, source)
+        elif kinds != "ff" or not self.kernels.map("copy", source, None, target):
+            self.kernels.map_halves("copy", source, None, target)
 
     def _dense(self, x: HostArray, order: Order | None = None) -> HostArray:
         """`x` with its dimensions in `order`, made row-major by a copy if it is not already."""

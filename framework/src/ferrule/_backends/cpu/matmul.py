@@ -5,9 +5,9 @@ from __future__ import annotations
 import numpy as np
 
 from ferrule._backends.base import HostArray, implements
-from ferrule._backends.cpu.arrays import CpuArrays, bits
+from ferrule._backends.cpu.arrays import CpuArrays
 from ferrule._backends.reference.arrays import widened
-from ferrule._dtypes import BFLOAT16, HALVES, float32, int8
+from ferrule._dtypes import HALVES, float32, int8
 
 
 class CpuMatmul(CpuArrays):
@@ -17,9 +17,8 @@ class CpuMatmul(CpuArrays):
         if a.dtype.char not in HALVES or not (a.size and b.size):
             return super().matmul(a, b, bias)
         out = self.empty((len(a), b.shape[1]), a.dtype)
-        left, right = (bits(x if x.itemsize in x.strides else self.upload(x)) for x in (a, b))
-        shift = None if bias is None else bits(self._dense(bias))
-        self.kernels.matmul_half(a.dtype.char == BFLOAT16, left, right, shift, bits(out))
+        left, right = (x if x.itemsize in x.strides else self.upload(x) for x in (a, b))
+        self.kernels.matmul_half(left, right, self._optional(bias), out)
         return out
 
     @implements(float32)

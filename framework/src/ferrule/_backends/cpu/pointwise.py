@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from ferrule._backends.base import HostArray, Links, implements
-from ferrule._backends.cpu.arrays import CpuArrays
+from ferrule._backends.cpu.arrays import NATIVE_FLOATS, CpuArrays
 from ferrule._backends.reference.arrays import widened
-from ferrule._dtypes import HALVES, float32
+from ferrule._dtypes import float32
 from ferrule._layout import order_of
 
 _ACTIVATIONS = ("relu", "sigmoid", "tanh", "silu", "gelu", "gelu_tanh")
@@ -25,26 +25,22 @@ class CpuPointwise(CpuArrays):
         return self.empty(x.shape, float32, order_of(x.strides))
 
     def unary(self, op: str, x: HostArray) -> HostArray:
-        if x.dtype != float32 or op not in _NATIVE:
-            return self._wide_unary(op, x) if x.dtype.char in HALVES else super().unary(op, x)
-        out = self.empty(x.shape, float32, order_of(x.strides))
-        self.kernels.map(op, x, None, out)
+        if op not in _NATIVE or (kind := x.dtype.char) not in NATIVE_FLOATS:
+            return super().unary(op, x)
+        out = self.empty(x.shape, x.dtype, order_of(x.strides))
+        (self.kernels.map if kind == "f" else self.kernels.map_halves)(op, x, None, out)
         return out
 
     def binary(self, op: str, a: HostArray, b: HostArray) -> HostArray:
-        if a.dtype != float32 or op not in _NATIVE:
-            is_half = a.dtype.char in HALVES
-            return self._wide_binary(op, a, b) if is_half else super().binary(op, a, b)
+        if op not in _NATIVE or (kind := a.dtype.char) not in NATIVE_FLOATS:
+            return super().binary(op, a, b)
         # A gradient takes the layout of the forward pass, and a broadcast operand has none to give.
         first, second = (b, a) if op in _GRADIENTS else (a, b)
         if 0 in (strides := first.strides):
             strides = second.strides
-        out = self.empty(a.shape, float32, order_of(strides))
-        self.kernels.map(op, a, b, out)
+        out = self.empty(a.shape, a.dtype, order_of(strides))
+        (self.kernels.map if kind == "f" else self.kernels.map_halves)(op, a, b, out)
         return out
-
-    # As decorators, these would cost every call, and not just those on 16-bit floats.
-    _wide_unary, _wide_binary = widened(unary), widened(binary)
 
     @implements(float32)
     def chain(self, links: Links, numbers: tuple[float, ...], *inputs: HostArray) -> HostArray:
