@@ -45,7 +45,7 @@ def _tests(*names):
 
 def steps():
     """The most valuable first."""
-    kernels = _tests("cuda_kernels", "cuda_dense", "cuda_fused", "cuda_attention")
+    kernels = _tests("cuda_kernels", "cuda_dense", "cuda_fus*", "cuda_attention")
     training, ops, tensorrt = _tests("cuda", "graph_models"), _tests("ops"), _tests("tensorrt")
     named = {*kernels, *training, *ops, *tensorrt}
     rest = [x for x in sorted(_tests("*")) if _TAKES_A_DEVICE.search(Path(x).read_text())]

@@ -3,7 +3,7 @@ import os
 
 import pytest
 from cuda_on_host import emulated_backend
-from cuda_on_host.fixtures import cuda  # noqa: F401
+from cuda_on_host.fixtures import cuda, launched  # noqa: F401
 from ranks import job_of  # noqa: F401
 
 import ferrule

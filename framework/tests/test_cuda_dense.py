@@ -12,14 +12,6 @@ from ferrule.nn import functional as F
 DTYPES = [ferrule.float16, ferrule.bfloat16, ferrule.float32]
 
 
-@pytest.fixture
-def launched(cuda, monkeypatch):
-    driver, names = _backends.get(cuda).driver, []
-    launch = driver.launch
-    monkeypatch.setattr(driver, "launch", lambda *args: (names.append(args[1]), launch(*args)))
-    return names
-
-
 def random_view(shape, dtype, rng):
     """On both devices. Most are dense, and others start late, have gaps or are broadcast."""
     stored = [size + rng.choice([0, 0, 0, 1, 4]) for size in shape]

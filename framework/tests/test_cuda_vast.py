@@ -11,6 +11,7 @@ from cuda_on_host.fixtures import GPU
 
 import ferrule
 from ferrule._backends.cuda.arrays import MAX_BLOCKS
+from ferrule._backends.cuda.deferred import Deferred
 from ferrule._backends.cuda.interface import BLOCK
 from ferrule._backends.updates import SgdOptions
 from ferrule._dtypes import float16, float32, int8
@@ -38,7 +39,8 @@ def backend():
 
 def elements(x):
     """All of the allocation, as a vector."""
-    return x.memory.bytes.view(x.dtype)
+    memory = x.memory.stored() if isinstance(x.memory, Deferred) else x.memory
+    return memory.bytes.view(x.dtype)
 
 
 def marked(backend, shape, values, dtype=float16, order=None):

@@ -98,21 +98,26 @@ __device__ void batch_norm(const Sweep& sweep, Floats out, Floats x, Floats mean
     UNROLLED(k, W) scale[k] *= reciprocal_spread(variance[k], eps);
     return [=](Place<W> i) {
       Pack<W> y = load<W>(x, i);
-      const Pack<W> rest = load_or<W>(residual, i, 0);
-      UNROLLED(k, W) y[k] = (y[k] - mean[k]) * scale[k] + shift[k] + rest[k];
+      UNROLLED(k, W) y[k] = (y[k] - mean[k]) * scale[k] + shift[k];
+      if (residual) {  // It gives the bits that a separate addition would.
+        const Pack<W> rest = load<W>(residual, i);
+        if (out.type != Type::kFloat) UNROLLED(k, W) y[k] = widen(out.type, narrow(out.type, y[k]));
+        UNROLLED(k, W) y[k] += rest[k];
+      }
       if (relu) UNROLLED(k, W) y[k] = larger(y[k], 0.0f);
       store<W>(out, i, y);
     };
   });
 }
 
-// The gradient before a ReLU, if there is an `output` of one.
+// The gradient before a ReLU, if there is an `output` of one. Then it also goes into `masked`.
 template <int W>
-__device__ Pack<W> unblocked(Floats grad, Floats output, Place<W> i) {
+__device__ Pack<W> unblocked(Floats masked, Floats grad, Floats output, Place<W> i) {
   Pack<W> g = load<W>(grad, i);
   if (!output) return g;
   const Pack<W> y = load<W>(output, i);
   UNROLLED(k, W) g[k] = y[k] <= 0 ? 0 : g[k];
+  store<W>(masked, i, g);
   return g;
 }
 
@@ -120,13 +125,13 @@ __device__ Pack<W> unblocked(Floats grad, Floats output, Place<W> i) {
 // the rows. For batch normalisation, `means` and `var` belong to the channels.
 template <int W>
 __device__ void affine_grads(const Columns& c, float* partials, float* grad_weight,
-                             float* grad_bias, Floats grad, Floats output, Floats x, Floats means,
-                             Floats rstd, Floats var, float eps) {
+                             float* grad_bias, Floats masked, Floats grad, Floats output, Floats x,
+                             Floats means, Floats rstd, Floats var, float eps) {
   const auto start = [&](Place<W> column) {
     const Pack<W> own = var ? load<W>(means, column) : Pack<W>{};
     return [&, column, own](Sums<2 * W>& sums, Place<W> row) {
       const Place<W> i = row * Place<W>(c.columns) + column;
-      const Pack<W> g = unblocked<W>(grad, output, i), values = load<W>(x, i);
+      const Pack<W> values = load<W>(x, i), g = unblocked<W>(masked, grad, output, i);
       const Pack<W> mean = var ? own : repeated<W>(means.value_or(row, 0));
       const float scale = var ? 1 : rstd[row];
       UNROLLED(k, W) {
@@ -144,9 +149,10 @@ __device__ void affine_grads(const Columns& c, float* partials, float* grad_weig
 }
 
 // The gradients of the weight and the bias are absent unless the moments were the batch's own.
+// `out` may be `grad`.
 template <int W>
-__device__ void batch_norm_backward(const Sweep& sweep, Floats out, Floats grad, Floats output,
-                                    Floats x, Floats means, Floats var, Floats weight, float eps,
+__device__ void batch_norm_backward(const Sweep& sweep, Floats out, Floats grad, Floats x,
+                                    Floats means, Floats var, Floats weight, float eps,
                                     Floats grad_weight, Floats grad_bias) {
   sweep.run<W>([&](Place<W> channel) {
     const Pack<W> mean = load<W>(means, channel), variance = load<W>(var, channel);
@@ -160,7 +166,7 @@ __device__ void batch_norm_backward(const Sweep& sweep, Floats out, Floats grad,
       offset[k] *= share;
     }
     return [=](Place<W> i) {
-      Pack<W> g = unblocked<W>(grad, output, i);
+      Pack<W> g = load<W>(grad, i);
       if (grad_weight) {
         const Pack<W> values = load<W>(x, i);
         UNROLLED(k, W) g[k] -= (values[k] - mean[k]) * slope[k] + offset[k];
@@ -247,15 +253,15 @@ __device__ void layer_norm_backward(Index rows, Index channels, Team team, Float
     batch_norm<W>(sweep, out, x, mean, var, weight, bias, eps, residual, relu);                    \
   }                                                                                                \
   KERNEL affine_grads_##W(Columns c, float* partials, float* grad_weight, float* grad_bias,        \
-                          Floats grad, Floats output, Floats x, Floats mean, Floats rstd,          \
-                          Floats var, float eps) {                                                 \
-    affine_grads<W>(c, partials, grad_weight, grad_bias, grad, output, x, mean, rstd, var, eps);   \
+                          Floats masked, Floats grad, Floats output, Floats x, Floats mean,        \
+                          Floats rstd, Floats var, float eps) {                                    \
+    affine_grads<W>(c, partials, grad_weight, grad_bias, masked, grad, output, x, mean, rstd, var, \
+                    eps);                                                                          \
   }                                                                                                \
-  KERNEL batch_norm_backward_##W(Sweep sweep, Floats out, Floats grad, Floats output, Floats x,    \
-                                 Floats mean, Floats var, Floats weight, float eps,                \
-                                 Floats grad_weight, Floats grad_bias) {                           \
-    batch_norm_backward<W>(sweep, out, grad, output, x, mean, var, weight, eps, grad_weight,       \
-                           grad_bias);                                                             \
+  KERNEL batch_norm_backward_##W(Sweep sweep, Floats out, Floats grad, Floats x, Floats mean,      \
+                                 Floats var, Floats weight, float eps, Floats grad_weight,         \
+                                 Floats grad_bias) {                                               \
+    batch_norm_backward<W>(sweep, out, grad, x, mean, var, weight, eps, grad_weight, grad_bias);   \
   }                                                                                                \
   KERNEL layer_norm_##W(Index rows, Index channels, int team, Floats out, float* means,            \
                         float* rstds, Floats x, Floats weight, Floats bias, float eps) {           \

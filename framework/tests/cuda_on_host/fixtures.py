@@ -15,4 +15,14 @@ def cuda(request, monkeypatch):
     if request.param == "cuda-on-host":
         monkeypatch.setitem(_backends.active, "cuda", emulated_backend())
     _backends.get("cuda").plans.clear()  # A test may change the limits that they follow from.
+    _backends.get("cuda")._backlog.is_open = True  # It may have taken an address.
     return "cuda"
+
+
+@pytest.fixture
+def launched(cuda, monkeypatch):
+    """The names of the kernels that have been launched."""
+    driver, names = _backends.get(cuda).driver, []
+    launch = driver.launch
+    monkeypatch.setattr(driver, "launch", lambda *args: (names.append(args[1]), launch(*args)))
+    return names

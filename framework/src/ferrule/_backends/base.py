@@ -30,6 +30,7 @@ WRITTEN_ARGUMENTS: dict[str, tuple[int, ...]] = {
     "copy_": (0,),
     "scatter_": (0,),
     "chain_": (2,),
+    "increment_": (0,),
     "fill_where_": (0,),
 }
 
@@ -97,6 +98,7 @@ class Backend(ABC, Generic[A]):
     # The ops of `unary` and the curves of `activate` that its fused products can apply.
     fused_activations: ClassVar[frozenset[str]] = frozenset({"relu"})
     captures: ClassVar[bool] = False  # whether `capture` ever gives launches
+    recomputes: ClassVar[bool] = True  # whether a graph may run steps twice to save memory
     # Those of UNARY and BINARY that `chain` takes. It takes every activation.
     chained_functions: ClassVar[frozenset[str]] = frozenset()
     # The optional kernels that it has, and the dtypes of each.
@@ -110,6 +112,12 @@ class Backend(ABC, Generic[A]):
             for name, member in members
             if callable(member) and member in _DECLARED
         }
+
+    def submit(self, for_good: bool = False) -> None:
+        """Starts any kernel that it has held back, before other code gets to write to its memory.
+
+        With `for_good`, that may happen at any time, so it holds none back again.
+        """
 
     def synchronize(self) -> None:
         """Waits for kernels that are still running, on a device where they return early."""
@@ -342,6 +350,10 @@ class Backend(ABC, Generic[A]):
         """`chain`, into the first input. Any other that overlaps it has the very same elements."""
         raise NotImplementedError
 
+    def increment_(self, counter: A) -> None:
+        """Adds 1 to an array that has no dimensions."""
+        raise NotImplementedError
+
     def fill_where_(self, target: A, mask: A, source: A) -> None:
         """`copy_`, where a mask of the same shape is true."""
         raise NotImplementedError
@@ -397,6 +409,25 @@ class Backend(ABC, Generic[A]):
         packed: A | None,
     ) -> A:
         """`conv2d`, finished as in `matmul_fused`. `packed` is None or from `conv2d_pack`."""
+        raise NotImplementedError
+
+    def conv2d_wide_weight_grad(self, grad: A, x: A, window: Window, groups: int) -> A:
+        """`conv2d_weight_grad` of 16-bit floats, as the float32 in which it was summed."""
+        raise NotImplementedError
+
+    def relu_batch_norm_backward(
+        self,
+        grad: A,
+        x: A,
+        mean: A,
+        var: A,
+        weight: A | None,
+        eps: float,
+        axis: int,
+        training: bool,
+        output: A,
+    ) -> tuple[A, ...]:
+        """The gradient before the ReLU, laid out as the next, and then `batch_norm_backward`'s."""
         raise NotImplementedError
 
     def conv2d_chain(self, x: A, count: A | None, *layers: Any) -> A:

@@ -4,14 +4,19 @@ from __future__ import annotations
 
 from typing import TypeAlias
 
+from ferrule import _backends
 from ferrule._autograd.tape import Gradients, Needs, needs_grad, record
 from ferrule._core import checks
 from ferrule._core.checks import IntOrPair
 from ferrule._core.dispatch import dispatch
+from ferrule._core.strides import follow_layout
 from ferrule._core.tensor import Tensor
-from ferrule._layout import Pair, Shape, Window
+from ferrule._dtypes import float32
+from ferrule._layout import CHANNELS_LAST, Pair, Shape, Window
+from ferrule._modes import modes
 from ferrule._ops.aliasing import keeps_channels_last
 from ferrule._ops.autocast import lowered
+from ferrule._ops.copies import cast, copy
 from ferrule._ops.rearranging import constant_pad
 from ferrule._ops.windows import as_images, check_fit, per_axis, shaped_like, sizes, window_of
 
@@ -70,20 +75,31 @@ def check_channels(op: str, input: Tensor, weight: Tensor, rank: int, channels: 
 
 
 def _correlated(
-    op: str, x: Tensor, w: Tensor, bias: Tensor | None, window: Window, groups: int
+    op: str,
+    x: Tensor,
+    w: Tensor,
+    bias: Tensor | None,
+    window: Window,
+    groups: int,
+    master: Tensor | None = None,
 ) -> Tensor:
-    """This kernel and the next two each have the other two as their gradients."""
-    size = x.shape[2:]
+    """This kernel and the next two each have the other two as their gradients.
+
+    If `w` is a 16-bit copy of a `master` weight, the gradient goes straight to that.
+    """
+    size = x._array.shape[2:]
+    weight_grad = _weight_grad if master is None else _wide_weight_grad
 
     def backward(grad: Tensor, needs: Needs, x: Tensor, w: Tensor) -> Gradients:
         return (
             _input_grad(op, grad, w, window, groups, size) if needs[0] else None,
-            _weight_grad(op, grad, x, window, groups) if needs[1] else None,
+            weight_grad(op, grad, x, window, groups) if needs[1] else None,
             grad.sum((0, 2, 3)) if needs[2] else None,
         )
 
     (out,) = dispatch("conv2d", x, w, bias, window, groups)
-    return record(op, out, (x, w, bias), backward, _each_for_the_other(x, w))
+    inputs = x, w if master is None else master, bias
+    return record(op, out, inputs, backward, _each_for_the_other(x, w))
 
 
 def _input_grad(op: str, y: Tensor, w: Tensor, window: Window, groups: int, size: Shape) -> Tensor:
@@ -110,6 +126,26 @@ def _weight_grad(op: str, y: Tensor, x: Tensor, window: Window, groups: int) -> 
     return record(op, out, (y, x), backward, _each_for_the_other(y, x))
 
 
+def _wide_weight_grad(op: str, y: Tensor, x: Tensor, window: Window, groups: int) -> Tensor:
+    if modes.grad_enabled:
+        return cast(_weight_grad(op, y, x, window, groups), float32)
+    return dispatch("conv2d_wide_weight_grad", y, x, window, groups)[0]
+
+
+def _lowered_filters(weight: Tensor) -> Tensor | None:
+    """Under autocast, where the back end has a float32 gradient: cast and laid out in one copy."""
+    if modes.autocast and isinstance(weight, Tensor):
+        array = weight._array
+        dtype = dict(modes.autocast).get(array.device)
+        if (
+            dtype is not None
+            and (len(array.shape), array.dtype) == (4, float32)
+            and _backends.get(array.device).fuses("conv2d_wide_weight_grad", dtype)
+        ):
+            return follow_layout(copy(weight, dtype, CHANNELS_LAST), weight)
+    return None
+
+
 def _each_for_the_other(a: Tensor, b: Tensor) -> tuple[Tensor | None, Tensor | None]:
     return a if needs_grad(b) else None, b if needs_grad(a) else None
 
@@ -121,7 +157,11 @@ def _convolve(
     settings: tuple[IntOrPair, Padding, IntOrPair],
     groups: int,
 ) -> Tensor:
-    input, weight, bias = lowered(*operands)
+    input, weight, bias = operands
+    master = None
+    if (narrow := _lowered_filters(weight)) is not None:
+        master, weight = weight, narrow
+    input, weight, bias = lowered(input, weight, bias)
     checks.floats(op, input=input, weight=weight, bias=bias)
     filters = _filters(op, weight, rank, groups)
     window = conv_window(op, rank, weight.shape[2:], *settings)
@@ -130,7 +170,7 @@ def _convolve(
     check_fit(op, size, window, rank)
     check_channels(op, input, weight, rank, weight.shape[1] * groups)
     checks.bias(op, bias, weight.shape[0])
-    return shaped_like(_correlated(op, x, filters, bias, window, groups), input, rank)
+    return shaped_like(_correlated(op, x, filters, bias, window, groups, master), input, rank)
 
 
 def conv1d(

@@ -8,7 +8,7 @@ from typing import Any, cast
 import numpy as np
 from numpy.typing import NDArray
 
-from ferrule import _dtypes
+from ferrule import _backends, _dtypes
 from ferrule._autograd.tape import needs_grad
 from ferrule._core.devices import DeviceLike
 from ferrule._core.dispatch import cannot_replay
@@ -57,6 +57,7 @@ def data_ptr(input: Tensor) -> int:
     flush_for(written=[input])
     if not input.is_cuda:
         make_row_major(input)
+    _backends.get(input._array.device).submit(for_good=True)
     input._storage.exported += 1  # for good: whoever has the address can write there at any time
     array: Any = input._array
     return int(array.address if input.is_cuda else array.ctypes.data) if input.numel() else 0

@@ -9,13 +9,16 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+from ferrule import _backends
 from ferrule._autograd.grad_mode import is_grad_enabled, no_grad
 from ferrule._autograd.tape import Gradients, Needs, record
 from ferrule._core import checks
+from ferrule._core.dispatch import dispatch
 from ferrule._core.fused import differentiable
 from ferrule._core.tensor import Tensor
 from ferrule._dtypes import finfo, wide
 from ferrule._layout import Shape
+from ferrule._modes import modes
 from ferrule._ops import norm_kernels as kernels
 from ferrule._ops.aliasing import keeps_channels_last
 from ferrule._ops.copies import cast
@@ -92,6 +95,16 @@ def _batch_moments(
     moments = kernels.channel_moments(x, axis)
     _track(running, moments, momentum, count)
     return moments
+
+
+def count_batch(count: Tensor) -> None:
+    """`count.add_(1)`, which would take as long to ask for as the norm itself."""
+    array = count._array
+    is_plain = not array.shape and modes.recorder is None
+    if is_plain and _backends.get(array.device).fuses("increment_", array.dtype):
+        dispatch("increment_", count)
+    else:
+        count.add_(1)
 
 
 def _check_count(op: str, input: Tensor, count: int) -> None:

@@ -6,6 +6,7 @@ from typing import Any, Protocol, cast
 
 import numpy as np
 
+from ferrule import _backends
 from ferrule._backends.base import HostArray
 from ferrule._backends.cuda import settings
 from ferrule._core.pending import flush_for
@@ -92,6 +93,7 @@ class NcclTransport:
 
 def _address(tensor: Tensor) -> int:
     flush_for(written=[tensor])
+    _backends.get(tensor._array.device).submit()
     return int(cast(Any, tensor._array).address)
 
 

@@ -111,7 +111,7 @@ class _BatchNorm(_Tracking):
             input, mean, var, self.weight, self.bias, own, momentum, self.eps, axis=self.axis
         )
         if count is not None:
-            count.add_(1)
+            norm.count_batch(count)
         return out
 
 

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from ferrule import _dtypes
-from ferrule._backends.cuda.array import DeviceArray
+from ferrule._backends.cuda.array import DeviceArray, Signature
 from ferrule._dtypes import DType, bfloat16, bool_, float16, float32, float64, int32, int64
 from ferrule._layout import Order, Shape, Window, merge_dims
 
@@ -23,6 +23,7 @@ PACK, DENSE_LIMIT = 4, 2**31
 
 # The members of a struct, all of which are 64-bit integers.
 Fields: TypeAlias = tuple[int, ...]
+Signatures: TypeAlias = tuple[tuple[Signature, ...], ...]
 
 DTYPES = (*_dtypes.ALL, bfloat16())
 FLOATS = (float16, bfloat16(), float32)  # those that are computed in float32
@@ -57,10 +58,14 @@ def _struct(count: int) -> Parameter:
     return Parameter(f"{count}q", "V", tuple)
 
 
-def _address(x: DeviceArray, dtypes: Collection[DType]) -> int:
+def _require(dtype: DType, dtypes: Collection[DType]) -> None:
     """Another type would be misread, and perhaps read past its end."""
-    if x.dtype not in dtypes:
-        raise TypeError(f"expected {' or '.join(map(str, dtypes))} on CUDA, got {x.dtype}")
+    if dtype not in dtypes:
+        raise TypeError(f"expected {' or '.join(map(str, dtypes))} on CUDA, got {dtype}")
+
+
+def _address(x: DeviceArray, dtypes: Collection[DType]) -> int:
+    _require(x.dtype, dtypes)
     return x.address
 
 
@@ -173,17 +178,34 @@ def window(sliding: Window, batch: int, channels: int, size: Shape) -> Fields:
     return batch, *divisor(channels), *y, *x
 
 
+def signatures(roles: Sequence[Sequence[DeviceArray]]) -> Signatures:
+    return tuple([tuple([x.signature or x.signed() for x in role]) for role in roles])
+
+
+@functools.lru_cache(maxsize=256)
+def _blank_tensor_list(roles: Signatures) -> Fields:
+    """With no addresses."""
+    fields, chunks = [0] * _TENSOR_LIST_FIELDS, 0
+    for at, role in enumerate([*roles, *[()] * (ROLES - len(roles))]):
+        dtype = role[0].dtype if role and role[0].dtype in FLOATS else float32
+        fields[1 + at] = _TYPE_CODES[dtype]
+        for x in role:
+            _require(x.dtype, [dtype])
+    for at, x in zip(range(1 + ROLES, len(fields), 2 + ROLES), roles[0], strict=False):
+        chunks += -(-math.prod(x.shape) // CHUNK)
+        fields[at : at + 2] = math.prod(x.shape), chunks
+    return chunks, *fields[1:]
+
+
 def tensor_list(roles: Sequence[Sequence[DeviceArray]]) -> Fields:
     """A `TensorList`, which starts with its number of chunks. A role that is not used is empty."""
-    roles = [*roles, *[()] * (ROLES - len(roles))]
-    dtypes = [role[0].dtype if role and role[0].dtype in FLOATS else float32 for role in roles]
-    chunks, entries = 0, []
-    for i, first in enumerate(roles[0]):
-        chunks += -(-first.size // CHUNK)
-        entries += [first.size, chunks]
-        entries += [_address(r[i], [t]) if r else 0 for r, t in zip(roles, dtypes, strict=True)]
-    fields = (chunks, *(_TYPE_CODES[dtype] for dtype in dtypes), *entries)
-    return fields + (0,) * (_TENSOR_LIST_FIELDS - len(fields))
+    fields, entry = list(_blank_tensor_list(signatures(roles))), 2 + ROLES
+    for at, role in enumerate(roles, 3 + ROLES):
+        if role:
+            fields[at : at + len(roles[0]) * entry : entry] = [
+                x.memory.ptr + x.offset for x in role
+            ]
+    return tuple(fields)
 
 
 def step(batch: int, units: int, time: int, lengths: DeviceArray | None) -> Fields:

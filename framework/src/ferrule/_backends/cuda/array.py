@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from dataclasses import dataclass
 from typing import ClassVar
@@ -9,6 +10,21 @@ from typing import ClassVar
 from ferrule._backends.cuda.interface import Allocation
 from ferrule._dtypes import DType
 from ferrule._layout import Key, Shape, view_strides
+
+ALIGNMENT = 16
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Signature:
+    """All that a launch may know of an array. Equal ones are one object, which is quick to hash."""
+
+    shape: Shape
+    strides: Shape
+    dtype: DType
+    remainder: int | None  # of its address by ALIGNMENT, or None if it is passed by value
+
+
+signature_for = functools.lru_cache(maxsize=8192)(Signature)
 
 
 @dataclass(slots=True, eq=False)
@@ -20,7 +36,13 @@ class DeviceArray:
     shape: Shape
     strides: Shape
     dtype: DType
+    signature: Signature | None = None  # as `signed` last found it
     device: ClassVar[str] = "cuda"
+
+    def signed(self) -> Signature:
+        remainder = (self.memory.ptr + self.offset) % ALIGNMENT
+        found = self.signature = signature_for(self.shape, self.strides, self.dtype, remainder)
+        return found
 
     @property
     def address(self) -> int:

@@ -12,6 +12,7 @@ from ferrule._backends.base import Backend, HostArray
 from ferrule._backends.cuda import arguments
 from ferrule._backends.cuda.arguments import COMPUTED_AS, PACK, Fields
 from ferrule._backends.cuda.array import DeviceArray
+from ferrule._backends.cuda.deferred import Backlog, Deferred
 from ferrule._backends.cuda.faults import Faults
 from ferrule._backends.cuda.interface import BLOCK, Allocation, Driver, Gemm
 from ferrule._backends.cuda.kernels import KERNELS
@@ -56,7 +57,7 @@ class Arrays(Backend[DeviceArray]):
     def __init__(self, driver: Driver) -> None:
         self.driver = driver
         self.plans: dict[Any, Plan] | None = {}
-        self._faults = Faults(driver)
+        self._faults, self._backlog = Faults(driver), Backlog()
 
     def _launch(self, name: str, threads: int, *values: Any) -> None:
         """Arrays become pointers only here, so that temporary copies live until the launch."""
@@ -64,10 +65,12 @@ class Arrays(Backend[DeviceArray]):
             self._start(name, min(ceil_div(threads, BLOCK), MAX_BLOCKS), values)
 
     def _start(self, name: str, blocks: int, values: Sequence[Any]) -> None:
+        self.submit()
         kernel = KERNELS[name]
         self.driver.launch(kernel.module, name, blocks, kernel.pack(values))
 
     def _gemm(self, call: Gemm, *addresses: int) -> None:
+        self.submit()
         self.driver.gemm(call, *addresses)
 
     def _dense(self, x: DeviceArray, order: Order = ()) -> DeviceArray:
@@ -81,11 +84,19 @@ class Arrays(Backend[DeviceArray]):
     def _as(self, dtype: DType, x: DeviceArray) -> DeviceArray:
         return x if x.dtype == dtype else self.copy(x, dtype, order_of(x.strides))
 
+    def submit(self, for_good: bool = False) -> None:
+        if for_good:
+            self._backlog.is_open = False
+        if self._backlog.waiting:
+            self._backlog.flush()
+
     def synchronize(self) -> None:
+        self.submit()
         self.driver.synchronize()
         self._faults.raise_first()
 
     def mark(self) -> Any:
+        self.submit()
         return self.driver.mark()
 
     def seconds_between(self, start: Any, end: Any) -> float:
@@ -134,7 +145,7 @@ class Arrays(Backend[DeviceArray]):
         if out.size and (bits := on_host(x)) is not None:
             out.reshape(1).view(np.uint8)[:] = np.array([bits]).view(np.uint8)[: out.itemsize]
         elif out.size:
-            memory = x.memory.stored() if type(x.memory) is HostScalar else x.memory
+            memory = x.memory.stored() if isinstance(x.memory, HostScalar | Deferred) else x.memory
             self.driver.download(memory, x.offset, out)
         self._faults.raise_first()
         return out
@@ -144,9 +155,10 @@ class Arrays(Backend[DeviceArray]):
         return DeviceArray(memory, 0, shape, (element.itemsize,) * len(shape), element.dtype)
 
     def _store(self, bits: int) -> Allocation:
-        """Outside any graph's arena, since this can happen at any step."""
-        memory = self.driver.allocate(8)
-        self._launch("fill", 1, 1, DeviceArray(memory, 0, (), (), int64), bits)
+        """This can happen at any step, so it keeps out of a graph's arena and of the backlog."""
+        memory, kernel = self.driver.allocate(8), KERNELS["fill"]
+        packed = kernel.pack((1, DeviceArray(memory, 0, (), (), int64), bits))
+        self.driver.launch(kernel.module, "fill", 1, packed)
         return memory
 
     def full(self, shape: Shape, dtype: DType, value: Scalar) -> DeviceArray:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from typing import Any
 
@@ -16,10 +17,15 @@ from ferrule._dtypes import float32
 from ferrule._layout import Order, Shape
 
 
+@functools.cache
+def channels_innermost(rank: int, axis: int) -> Order:
+    return (*(dim for dim in range(rank) if dim != axis), axis)
+
+
 def _as_matrix(x: DeviceArray, axis: int) -> tuple[Order, Shape]:
-    """The order that puts the channels innermost, and the rows and columns that it gives."""
-    others = [dim for dim in range(x.ndim) if dim != axis]
-    return (*others, axis), (math.prod(x.shape[dim] for dim in others), x.shape[axis])
+    """That order, and the rows and columns that it gives."""
+    order = channels_innermost(x.ndim, axis)
+    return order, (math.prod(x.shape[dim] for dim in order[:-1]), x.shape[axis])
 
 
 def _sweep(matrix: Shape, width: int) -> tuple[int, Fields]:
@@ -117,15 +123,44 @@ class Norms(Sums):
         training: bool,
         output: DeviceArray | None,
     ) -> tuple[DeviceArray, ...]:
+        out = self.empty(x.shape, x.dtype, channels_innermost(x.ndim, axis))
+        rest = grad, x, mean, var, weight, eps, axis, training, output
+        return out, *self._norm_grads(out, out, *rest)
+
+    @implements(*FLOATS)
+    @planned()
+    def relu_batch_norm_backward(
+        self,
+        grad: DeviceArray,
+        x: DeviceArray,
+        mean: DeviceArray,
+        var: DeviceArray,
+        weight: DeviceArray | None,
+        eps: float,
+        axis: int,
+        training: bool,
+        output: DeviceArray,
+    ) -> tuple[DeviceArray, ...]:
+        order = channels_innermost(x.ndim, axis)
+        masked, out = self.empty(x.shape, x.dtype, order), self.empty(x.shape, x.dtype, order)
+        rest = grad, x, mean, var, weight, eps, axis, training, output
+        return masked, out, *self._norm_grads(masked, out, *rest)
+
+    def _norm_grads(
+        self, masked: DeviceArray, out: DeviceArray, *args: Any
+    ) -> tuple[DeviceArray, DeviceArray]:
+        """With an `output`, the first launch fills `masked`, and the second reads that."""
+        grad, x, mean, var, weight, eps, axis, training, output = args
         order, matrix = _as_matrix(x, axis)
-        out, var = self.empty(x.shape, x.dtype, order), self._dense(var)
-        inputs = *(a and self._dense(a, order) for a in (grad, output, x)), self._dense(mean)
-        weight = weight and self._dense(weight)
-        width = width_for(matrix[1], *inputs, var, weight)
-        sums = self._per_channel("affine_grads", matrix, width, *inputs, None, var, eps)
-        rest = out, *inputs, var, weight, eps, *(sums if training else (None, None))
-        self._launch(f"batch_norm_backward_{width}", *_sweep(matrix, width), *rest)
-        return out, *sums
+        grad, output, x = (a and self._dense(a, order) for a in (grad, output, x))
+        mean, var, weight = self._all_dense(mean, var, weight)
+        width = width_for(matrix[1], grad, output, x, mean, var, weight)
+        terms = masked, grad, output, x, mean, None, var, eps
+        sums = self._per_channel("affine_grads", matrix, width, *terms)
+        known = sums if training else (None, None)
+        rest = masked if output else grad, x, mean, var, weight, eps, *known
+        self._launch(f"batch_norm_backward_{width}", *_sweep(matrix, width), out, *rest)
+        return sums
 
     def _normalise_rows(
         self, means: DeviceArray | None, eps: float, x: DeviceArray, *affine: DeviceArray | None
@@ -162,7 +197,7 @@ class Norms(Sums):
         team = team_for(x.shape[1] // width)
         kernel = f"layer_norm_backward_{width}"
         self._launch(kernel, x.shape[0] * team, *x.shape, team, out, *inputs)
-        terms = inputs[0], None, *inputs[1:4], None, 0
+        terms = None, inputs[0], None, *inputs[1:4], None, 0
         return out, *self._per_channel("affine_grads", x.shape, width, *terms)
 
     @implements(*FLOATS)

@@ -2,36 +2,48 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 from ferrule._backends.base import implements
 from ferrule._backends.cuda import arguments
-from ferrule._backends.cuda.arguments import CHUNK, FLOATS, MAX_TENSORS
+from ferrule._backends.cuda.arguments import CHUNK, FLOATS, MAX_TENSORS, Signatures
 from ferrule._backends.cuda.array import DeviceArray
 from ferrule._backends.cuda.arrays import ceil_div
 from ferrule._backends.cuda.interface import BLOCK
 from ferrule._backends.cuda.sums import Sums
 from ferrule._backends.updates import AdagradOptions, AdamOptions, RmspropOptions, SgdOptions
 from ferrule._dtypes import float32
-from ferrule._layout import order_of
+from ferrule._layout import is_dense, order_of
 
 Tensors: TypeAlias = list[DeviceArray]
 
 _GRADIENT = 1  # the one role that no update writes to
 
 
+@functools.lru_cache(maxsize=256)
+def _are_alike(roles: Signatures) -> bool:
+    """Whether each is dense, and laid out as the first role's."""
+    return all(
+        is_dense(x.shape, x.strides, order_of(first.strides), x.dtype.itemsize)
+        for role in roles
+        for x, first in zip(role, roles[0], strict=False)
+    )
+
+
 class Optimizers(Sums):
     def _update(self, kernel: str, roles: Sequence[Tensors], *options: Any) -> None:
         """A tensor that is not laid out densely as the first role's goes through a copy."""
         for start in range(0, len(roles[0]), MAX_TENSORS):
-            given = [role[start : start + MAX_TENSORS] for role in roles]
-            orders = [order_of(x.strides) for x in given[0]]
-            dense = [list(map(self._dense, role, orders)) for role in given]
+            dense = given = [role[start : start + MAX_TENSORS] for role in roles]
+            if not _are_alike(arguments.signatures(given)):
+                orders = [order_of(x.strides) for x in given[0]]
+                dense = [list(map(self._dense, role, orders)) for role in given]
             tensors = arguments.tensor_list(dense)
             self._launch(kernel, tensors[0] * BLOCK, tensors, *options)
-            for role in range(len(roles)):
+            for role in range(0 if dense is given else len(roles)):
                 for original, used in zip(given[role], dense[role], strict=True):
                     if used is not original and role != _GRADIENT:
                         self.copy_(original, used)

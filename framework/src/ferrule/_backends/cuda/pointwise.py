@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ferrule._backends.base import BINARY, COMPARISONS, UNARY
+from ferrule._backends.base import BINARY, COMPARISONS, UNARY, implements
 from ferrule._backends.cuda import arguments
 from ferrule._backends.cuda.array import DeviceArray
 from ferrule._backends.cuda.arrays import Arrays, kernel_for, walk_over
@@ -43,6 +43,11 @@ class Pointwise(Arrays):
         out = DeviceArray(self.driver.allocate(8), 0, (), (), int64)
         self._launch("binary_Index", 1, walk_over(out, a, b), BINARY.index(op), out, a, b)
         return out
+
+    @implements(int64)
+    def increment_(self, counter: DeviceArray) -> None:
+        one = DeviceArray(HostScalar(1, self._store), 0, (), (), int64)
+        self.copy_(counter, self.binary("add", counter, one))
 
     @planned(1, 2)
     def _binary(self, op: str, a: DeviceArray, b: DeviceArray) -> DeviceArray:

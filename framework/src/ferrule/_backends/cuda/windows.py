@@ -12,7 +12,7 @@ from ferrule._backends.cuda.array import DeviceArray
 from ferrule._backends.cuda.arrays import kernel_for
 from ferrule._backends.cuda.matmul import Matmul
 from ferrule._backends.cuda.plans import planned
-from ferrule._dtypes import int32, wide
+from ferrule._dtypes import DType, bfloat16, float16, float32, int32, wide
 from ferrule._layout import CHANNELS_LAST, Shape, Window
 
 _PATCH_BYTES = 256 * 2**20  # Patches are made for as many pixels at a time as fit in this.
@@ -159,15 +159,28 @@ class Windows(Matmul):
     def conv2d_weight_grad(
         self, grad: DeviceArray, x: DeviceArray, window: Window, groups: int
     ) -> DeviceArray:
-        shape = (grad.shape[1], x.shape[1] // groups, *window.kernel)
         pixels = grad.shape[0] * math.prod(grad.shape[2:])
         in_one_run = window == _IDENTITY or pixels <= _run_length(x, window)
-        out = self.empty(shape, x.dtype if in_one_run else wide(x.dtype), CHANNELS_LAST)
+        dtype = x.dtype if in_one_run else wide(x.dtype)
+        return self._as(x.dtype, self._weight_grad(grad, x, window, groups, dtype))
+
+    @implements(float16, bfloat16())
+    @planned()
+    def conv2d_wide_weight_grad(
+        self, grad: DeviceArray, x: DeviceArray, window: Window, groups: int
+    ) -> DeviceArray:
+        return self._weight_grad(grad, x, window, groups, float32)
+
+    def _weight_grad(
+        self, grad: DeviceArray, x: DeviceArray, window: Window, groups: int, dtype: DType
+    ) -> DeviceArray:
+        shape = (grad.shape[1], x.shape[1] // groups, *window.kernel)
+        out = self.empty(shape, dtype, CHANNELS_LAST)
         sums = out.permute(CHANNELS_LAST).view((groups, shape[0] // groups, math.prod(shape[1:])))
         rows = _by_group(self._dense(grad, CHANNELS_LAST), groups).transposed()
         for first, run in self._patches(x, window, groups):
             self._multiply(sums, rows.narrow(2, first, run.shape[1]), run, accumulate=first > 0)
-        return self._as(x.dtype, out)
+        return out
 
     @planned()
     def sum_pool2d(self, x: DeviceArray, window: Window) -> DeviceArray:

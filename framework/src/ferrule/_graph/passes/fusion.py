@@ -224,20 +224,30 @@ def _is_bias(operand: Value, channel: int, out: Value) -> bool:
     return all(dim == channel or size == 1 or stride == 0 for dim, (size, stride) in dims)
 
 
+_KEEPS_MASKED = "relu_batch_norm_backward"
+
+
 def fuse_relu_backward(graph: Graph) -> Graph:
     """Has batch norm's backward step mask the gradient as it reads it."""
     analysis = Analysis(graph)
     changes: dict[Step, list[Step]] = {}
     for at, step in enumerate(graph.steps):
-        reader = analysis.only_reader(step.outputs[0]) if step.op == "relu_backward" else None
-        if (
-            reader
-            and reader.kernel == "batch_norm_backward"
-            and reader.args[0] is step.outputs[0]
+        if step.op != "relu_backward" or not analysis.readers[masked := step.outputs[0]]:
+            continue
+        reader = analysis.readers[masked][0]
+        if not (
+            reader.kernel == "batch_norm_backward"
+            and reader.args[0] is masked
+            and reader.inputs.count(masked) == 1
             and reader.args[-1] is None
             and not any(analysis.may_change(x, at, analysis.position[reader]) for x in step.inputs)
         ):
-            _, grad, output = step.args
-            changes[step] = []
-            changes[reader] = [replace(reader, args=(grad, *reader.args[1:-1], output))]
+            continue
+        _, grad, output = step.args
+        joined = replace(reader, args=(grad, *reader.args[1:-1], output))
+        if analysis.only_reader(masked):
+            changes |= {step: [], reader: [joined]}
+        elif is_fused(_KEEPS_MASKED, masked) and masked.is_laid_out_as(reader.outputs[0]):
+            outputs = masked, *reader.outputs  # as where a residual branch takes it too
+            changes |= {step: [], reader: [replace(joined, kernel=_KEEPS_MASKED, outputs=outputs)]}
     return graph.rewritten(changes)

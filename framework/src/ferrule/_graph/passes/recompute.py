@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import replace
 
+from ferrule import _backends
 from ferrule._graph.analysis import Analysis
 from ferrule._graph.graph import Graph, Step, Value
 
@@ -14,9 +15,8 @@ MIN_SAVED_BYTES = 128 << 20
 
 def recompute_batch_norm(graph: Graph) -> Graph:
     analysis = Analysis(graph)
-    late = {
-        step: _late_readers(step, analysis) for step in graph.steps if step.kernel == "batch_norm"
-    }
+    norms = (step for step in graph.steps if step.kernel == "batch_norm")
+    late = {x: _late_readers(x, analysis) for x in norms if _backends.get(x.device).recomputes}
     late = {norm: readers for norm, readers in late.items() if readers}
     outputs = (norm.outputs[0] for norm in late)
     if sum(math.prod(y.shape) * y.dtype.itemsize for y in outputs) < MIN_SAVED_BYTES:

@@ -1,0 +1,91 @@
+"""Arrays whose kernel waits for the next launch, so that the op after it can take its work over."""
+
+from __future__ import annotations
+
+import threading
+import weakref
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+from ferrule._backends.cuda.array import DeviceArray
+from ferrule._backends.cuda.interface import Allocation
+from ferrule._dtypes import DType
+from ferrule._layout import Order, Shape, dense_layout
+from ferrule._modes import modes
+
+# A planned method, and its arguments. The array is its result, or the first of several.
+Work: TypeAlias = tuple[Callable[..., Any], tuple[Any, ...]]
+
+
+class Deferred:
+    """Stands for an allocation, which is made and filled when its address is asked for."""
+
+    __slots__ = ("__weakref__", "_backlog", "layout", "memory", "work")
+    memory: Allocation  # once there is no `work`
+
+    def __init__(self, backlog: Backlog, layout: tuple[Shape, Shape, DType], work: Work) -> None:
+        self._backlog, self.layout = backlog, layout
+        self.work: Work | None = work
+
+    def stored(self) -> Allocation:
+        if self.work:
+            self._backlog.finish(self)
+        return self.memory
+
+    @property
+    def ptr(self) -> int:
+        return (self.stored() if self.work else self.memory).ptr
+
+
+def work_of(x: DeviceArray) -> Work | None:
+    """What would give this very array, if that has not been launched."""
+    memory = x.memory
+    if type(memory) is Deferred and memory.layout == (x.shape, x.strides, x.dtype):
+        return memory.work
+    return None
+
+
+class Backlog:
+    """All that waits. Any other launch might change its inputs, so `flush` comes before each.
+
+    By then, the arrays that only a later op read are gone, and their kernels never run.
+    """
+
+    def __init__(self) -> None:
+        self.waiting: list[weakref.ref[Deferred]] = []
+        self.is_open = True  # whether more may be added
+        self.lock = threading.RLock()
+        self._is_finishing = False
+
+    def add(self, like: DeviceArray, order: Order, work: Work) -> DeviceArray:
+        """The work's result has the shape and dtype of `like`. None of its arguments waits."""
+        shape, dtype = like.shape, like.dtype
+        strides = dense_layout(shape, order, dtype.itemsize)[1]
+        memory = Deferred(self, (shape, strides, dtype), work)
+        with self.lock:
+            self.waiting.append(weakref.ref(memory))
+        return DeviceArray(memory, 0, shape, strides, dtype)
+
+    def finish(self, deferred: Deferred, instead: Work | None = None) -> Any:
+        """Launches its work, or other work that also gives it. Gives None if it was done."""
+        with self.lock:
+            if not deferred.work:
+                return None
+            method, args = instead or deferred.work
+            # The work writes only new memory, which must not come from a graph that is running.
+            allocator, modes.allocator, self._is_finishing = modes.allocator, None, True
+            try:
+                result = method(*args)
+            finally:
+                modes.allocator, self._is_finishing = allocator, False
+            deferred.memory = (result[0] if type(result) is tuple else result).memory
+            deferred.work = None
+            return result
+
+    def flush(self) -> None:
+        with self.lock:
+            if not self._is_finishing:
+                for reference in self.waiting:
+                    if (deferred := reference()) and deferred.work:
+                        self.finish(deferred)
+                self.waiting.clear()
