@@ -18,7 +18,7 @@ find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
 find_package(nanobind CONFIG REQUIRED)
 # The installer or the release pipeline strips it, and the pipeline keeps the symbols.
 nanobind_add_module(_native NB_STATIC NOSTRIP NB_SUPPRESS_WARNINGS
-  bindings/attention.cpp bindings/narrow.cpp
+  bindings/attention.cpp bindings/memory.cpp bindings/narrow.cpp
   bindings/gil.cpp bindings/native.cpp bindings/matmul.cpp bindings/pointwise.cpp
   bindings/lines.cpp bindings/statistics.cpp bindings/windows.cpp)
 # These are compiled for each Python, and most of that time goes on the headers.

@@ -7,10 +7,12 @@
 #include <nanobind/stl/array.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string_view.h>
+#include <nanobind/stl/tuple.h>
 #include <nanobind/stl/variant.h>
 #include <nanobind/stl/vector.h>
 
 #include <algorithm>
+#include <atomic>
 #include <cmath>
 #include <initializer_list>
 #include <stdexcept>
@@ -67,13 +69,19 @@ inline Map map_named(std::string_view name) {
 #define FERRULE_NAME(name) #name,
   static constexpr std::string_view kNames[] = {FERRULE_MAPS(FERRULE_NAME)};
 #undef FERRULE_NAME
+  // Every small op looks one up, so the search starts where the last such name was found.
+  static std::atomic<std::uint8_t> guesses[256];
+  auto& guess = guesses[name.empty() ? 0 : (name[0] * 31 + name.back() * 7 + name.size()) & 255];
+  if (const int at = guess.load(std::memory_order_relaxed); kNames[at] == name) return Map(at);
   const auto found = std::ranges::find(kNames, name);
   require(found != std::end(kNames), "no such function");
+  guess.store(found - kNames, std::memory_order_relaxed);
   return Map(found - kNames);
 }
 
 using Name = std::optional<std::string_view>;
 using Settings = std::vector<std::variant<double, In<0>>>;
+using Step = std::tuple<std::string_view, int, int, Settings>;  // of a chain
 
 inline Activation make_activation(const Name& name, const Settings& settings) {
   const Map function = name ? map_named(*name) : Map::copy;
@@ -88,9 +96,36 @@ inline Activation make_activation(const Name& name, const Settings& settings) {
   return {function, {values[0], values[1], values[2]}};
 }
 
-// Defines a method that runs without the GIL, and takes its arguments by position. An array is
-// never converted: a kernel would write its result into the temporary copy. The arguments whose
-// positions are `Optional` may be None.
+// Up to this many in all, a kernel is done sooner than the GIL could change hands.
+inline constexpr std::size_t kFewElements = 4096;
+
+template <class T, int Rank, bool IsDense>
+std::size_t elements_in(const Array<T, Rank, IsDense>& array) {
+  return std::min(array.size(), kFewElements + 1);
+}
+
+template <class T>
+std::size_t elements_in(const T& other) {
+  return std::is_arithmetic_v<T> || std::is_convertible_v<T, Name> ? 0 : kFewElements + 1;
+}
+
+template <class... Items>
+std::size_t elements_in(const std::variant<Items...>&) {
+  return 1;
+}
+
+inline std::size_t elements_in(const Step&) { return 1; }
+
+template <class T>
+std::size_t elements_in(const std::vector<T>& items) {
+  std::size_t count = 0;
+  for (const T& item : items) count += elements_in(item);
+  return count;
+}
+
+// Defines a method that runs without the GIL, unless it is brief, and takes its arguments by
+// position. An array is never converted: a kernel would write its result into the temporary copy.
+// The arguments whose positions are `Optional` may be None.
 template <int... Optional, class... Args, class Result>
 void define(nb::class_<Isa>& kernels, const char* name, Result (*kernel)(const Isa&, Args...)) {
   const auto argument = []<int Position, class Type>() {
@@ -102,12 +137,17 @@ void define(nb::class_<Isa>& kernels, const char* name, Result (*kernel)(const I
       return nb::arg().noconvert();
     }
   };
+  const auto call = [kernel](const Isa& isa, Args... args) {
+    std::optional<GilRelease> release;
+    if ((elements_in(args) + ...) > kFewElements) release.emplace();
+    return kernel(isa, args...);
+  };
   [&]<int... Positions>(std::integer_sequence<int, Positions...>) {
-    kernels.def(name, kernel, argument.template operator()<Positions, Args>()...,
-                nb::call_guard<GilRelease>());
+    kernels.def(name, call, argument.template operator()<Positions, Args>()...);
   }(std::make_integer_sequence<int, sizeof...(Args)>());
 }
 
+void bind_memory(nb::module_& m);
 void bind_attention(nb::class_<Isa>& kernels);
 void bind_narrow(nb::class_<Isa>& kernels);
 void bind_matmul(nb::class_<Isa>& kernels);

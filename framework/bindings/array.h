@@ -13,9 +13,12 @@ namespace ferrule {
 
 namespace numpy {
 
-struct Descr {
+struct Descr {  // as of NumPy 2
   PyObject_HEAD PyObject* scalar_type;
-  char kind, code, byte_order;
+  char kind, code, byte_order, unused;
+  int number;
+  std::uint64_t flags;
+  Py_ssize_t itemsize;
 };
 
 struct Object {

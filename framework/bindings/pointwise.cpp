@@ -1,6 +1,4 @@
 // Functions of single elements, and optimisers.
-#include <nanobind/stl/tuple.h>
-
 #include <algorithm>
 #include <cmath>
 
@@ -64,22 +62,24 @@ void activate(const Isa& isa, std::string_view name, const AnyShape<const float>
           "no dimension of the output is contiguous");
 }
 
-using Program = std::vector<std::tuple<std::string_view, int, int, Settings>>;
-
 // The inputs are the arrays, which broadcast to the output, and then the numbers. It returns as
 // `map_with` does.
 bool chain(const Isa& isa, const std::vector<AnyShape<const float>>& arrays,
-           const std::vector<double>& numbers, const Program& program, const AnyShape<float>& out) {
+           const std::vector<double>& numbers, const std::vector<Step>& program,
+           const AnyShape<float>& out) {
   const int given = arrays.size() + numbers.size(), rank = out.ndim();
   require(given <= kMaxChainInputs && program.size() - 1 < kMaxChainLinks, "the chain is too long");
   std::vector<Link> links;
+  links.reserve(program.size());
   for (const auto& [name, a, b, settings] : program) {
     require(std::min(a, b) >= 0 && std::max(a, b) < given + int(links.size()), "no such operand");
     links.push_back({map_named(name), a, b, make_activation({}, settings).settings});
   }
-  std::vector<ChainAxis> axes(rank);
-  for (int d = 0; d < rank; ++d) axes[d] = {dim(out, d), {out.stride(d)}};
+  std::vector<ChainAxis> axes;
+  axes.reserve(rank + 2);
+  for (int d = 0; d < rank; ++d) axes.push_back({dim(out, d), {out.stride(d)}});
   std::vector<const float*> inputs;
+  inputs.reserve(given);
   for (const auto& x : arrays) {
     inputs.push_back(x.data());
     require(int(x.ndim()) <= rank, "array ranks do not match");

@@ -72,11 +72,12 @@ void map_blocks(const std::vector<MapDim>& dims, const float* a, const float* b,
                 const Body& body) {
   constexpr Index kBlock = 8192;
   const MapDim along = dims[0], down = dims[1];
-  for_each_block(
-      dims, ceil_div(kBlock, along.size), kBlock, [&](MapDim at, Index rows, Index count) {
-        const MapOperand<float> left{a + at.a, down.a, along.a}, right{b + at.b, down.b, along.b};
-        body(at, MapBlock{left, right, out + at.out, down.out, rows, count});
-      });
+  const auto run = [&](MapDim at, Index rows, Index count) {
+    const MapOperand<float> left{a + at.a, down.a, along.a}, right{b + at.b, down.b, along.b};
+    body(at, MapBlock{left, right, out + at.out, down.out, rows, count});
+  };
+  if (dims.size() == 2 && along.size * down.size <= kBlock) return run({}, down.size, along.size);
+  for_each_block(dims, ceil_div(kBlock, along.size), kBlock, run);
 }
 
 }  // namespace

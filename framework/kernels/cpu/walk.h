@@ -45,6 +45,10 @@ class Walk {
   template <class Body>
   void for_each_tile(Index most, Index cost, const Body& body) const {
     if (std::ranges::any_of(axes_, [](const auto& axis) { return axis.size == 0; })) return;
+    if (axes_.size() == 2 && axes_[0].size * axes_[1].size <= most) {
+      Offsets at{};
+      return body(at, axes_[1].size, axes_[0].size);
+    }
     const Index width = std::min(most, axes_[0].size);
     const Index height = std::min(most / width, axes_[1].size);
     const Index across = ceil_div(axes_[0].size, width), high = ceil_div(axes_[1].size, height);

@@ -94,6 +94,7 @@ class dtype:
         return dtype, (str(self),)
 
 
+_PUBLIC = dtype  # for functions with a parameter of that name
 _UNEQUAL = frozenset({dtype, type(None)})  # To NumPy, None is a name for float64.
 
 
@@ -144,8 +145,8 @@ def is_supported(dtype: DType) -> bool:
 
 def checked(op: str, dtype: Any) -> DType:
     """`dtype` as one that tensors can have."""
-    found: DType = np.dtype(dtype)
-    if not is_supported(found):
+    found: DType = dtype.dtype if type(dtype) is _PUBLIC else np.dtype(dtype)
+    if found not in _SUPPORTED and not is_supported(found):
         names = ", ".join([*map(str, ALL), "bfloat16"])
         raise TypeError(f"{op}: dtype {found} is not supported; convert to one of {names}")
     return found

@@ -6,7 +6,6 @@ import enum
 import functools
 import itertools
 import math
-from collections.abc import Sequence
 from typing import Any, NamedTuple, SupportsIndex, TypeAlias, overload
 
 Shape: TypeAlias = tuple[int, ...]
@@ -106,7 +105,8 @@ def broadcast_shape(*shapes: Shape) -> Shape | None:
     return tuple(reversed(result))
 
 
-def is_dense(shape: Shape, strides: Shape, order: Sequence[int], unit: int) -> bool:
+@_remembered
+def is_dense(shape: Shape, strides: Shape, order: Order | range, unit: int) -> bool:
     for dim in reversed(order):
         if shape[dim] != 1 and strides[dim] != unit:
             return 0 in shape
@@ -158,7 +158,7 @@ def row_major_strides(view: Shape, shape: Shape, strides: Shape, unit: int) -> S
     dims = [dim for dim in order_of(strides) if shape[dim] > 1]
     if 0 in shape or dims == sorted(dims):
         return None
-    if not is_dense(shape, strides, dims, unit):
+    if not is_dense(shape, strides, tuple(dims), unit):
         return None
     wanted = dense_strides(shape, range(len(shape)), unit)
     within = (next((dim for dim in dims if strides[dim] <= step), dims[-1]) for step in view)

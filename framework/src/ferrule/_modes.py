@@ -44,3 +44,7 @@ class Modes(threading.local):
 
 
 modes = Modes()
+
+# The tracers and interceptors of all threads, and whatever else `dispatch` must look out for. While
+# there are none, it reads no mode, each of which takes as long as a call.
+watchers: set[object] = set()

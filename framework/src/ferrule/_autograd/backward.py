@@ -13,7 +13,7 @@ from ferrule._autograd.grad_mode import set_grad_enabled
 from ferrule._autograd.tape import Edge, Gradients, Hooks, Needs, Node, edge_to, record
 from ferrule._core import checks
 from ferrule._core.dispatch import dispatch
-from ferrule._core.sparse import is_sparse, require_small
+from ferrule._core.sparse import SparseArray, is_sparse, require_small
 from ferrule._core.strides import follow_layout
 from ferrule._core.tensor import Storage, Tensor
 from ferrule._layout import is_dense, order_of
@@ -104,7 +104,7 @@ def seed_for(op: str, root: Tensor, gradient: Tensor | None) -> Tensor:
 
 
 def _storage_of(grad: Tensor) -> Storage:
-    return (grad._values() if is_sparse(grad) else grad)._storage
+    return (grad._values() if type(grad._array) is SparseArray else grad)._storage
 
 
 def _memory_of(grads: Iterable[Any]) -> Iterator[Storage]:
@@ -211,9 +211,9 @@ def _laid_out_as(tensor: Tensor, grad: Tensor, shared: bool) -> Tensor:
     """A gradient that users get has memory of its own, laid out as its tensor is."""
     order, array = order_of(tensor._array.strides), grad._array
     dense = is_dense(array.shape, array.strides, order, array.dtype.itemsize)
-    if is_sparse(grad):
+    if type(array) is SparseArray:
         dense = (values := grad._values()).is_contiguous() and values.numel() > 0
-    elif is_sparse(tensor) and not dense:
+    elif not dense and is_sparse(tensor):
         require_small(tensor, "backward: a sparse tensor's gradient is dense", "use ferrule.sparse")
     # Under create_graph a node may have saved it. An empty one may be a read-only expansion.
     if shared or not dense or 0 in array.shape or modes.grad_enabled:

@@ -9,9 +9,11 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 from ferrule._autograd.grad_mode import enable_grad
+from ferrule._core.sparse import SparseArray
 from ferrule._core.tensor import Tensor
 from ferrule._dtypes import FLOATS
-from ferrule._modes import modes
+from ferrule._layout import is_row_major
+from ferrule._modes import modes, watchers
 
 Gradients: TypeAlias = "Sequence[Tensor | None]"
 Needs: TypeAlias = Sequence[bool]
@@ -58,14 +60,17 @@ class Node:
         self.edges = edges
         self.backward = backward
         self._hooks: Hooks | None = None
-        self.saved: list[_Saved | None] | None = []
-        for x in saved:
-            if x is None:
-                self.saved.append(None)
-            else:
-                kept = x.detach() if modes.saver is None else modes.saver(x)
-                self.saved.append((kept, saved_version(x), _itself if x is output else edge_to(x)))
-        if modes.tracer is not None:
+        entries: list[_Saved | None] = []
+        if saved:
+            saver = modes.saver or Tensor.detach
+            for x in saved:
+                if x is None:
+                    entries.append(None)
+                else:
+                    source = _itself if x is output else edge_to(x)
+                    entries.append((saver(x), saved_version(x), source))
+        self.saved: list[_Saved | None] | None = entries
+        if watchers and modes.tracer is not None:
             modes.tracer.trains = True
         self.number = next(node_numbers)
         self.stack = traceback.format_stack()[:-2] if modes.detects_anomalies else None
@@ -74,19 +79,25 @@ class Node:
         return f"<backward of {self.name}>"
 
     def run(self, grad: Tensor, retain: bool, needs: Needs) -> Gradients:
-        if self.saved == []:
-            return self.backward(grad, needs)
         if self.saved is None:
             raise RuntimeError(
                 f"backward: the values that {self.name} saved were freed by an earlier backward(); "
                 "pass retain_graph=True to that call"
             )
-        saved = [entry and self._unpacked(*entry) for entry in self.saved]
+        if not self.saved:
+            return self.backward(grad, needs)
+        # A saved tensor's history matters under create_graph, and where users' code may look at it.
+        is_seen = modes.grad_enabled or self._hooks is not None
+        saved = []
+        for entry in self.saved:
+            saved.append(entry and self._unpacked(entry, is_seen))
         if not retain:
             self.saved = None
         return self.backward(grad, needs, *saved)
 
-    def _unpacked(self, kept: Tensor | Callable[[], Tensor], version: int, source: Any) -> Tensor:
+    def _unpacked(self, entry: Any, with_history: bool) -> Tensor:
+        kept: Tensor | Callable[[], Tensor]
+        kept, version, source = entry
         if not isinstance(kept, Tensor):
             kept = kept()
         elif kept._storage.checked_version() != version:
@@ -94,8 +105,7 @@ class Node:
                 f"backward: a tensor of shape {kept.shape} that {self.name} saved for its "
                 "gradient has since been changed in place; change a clone() of it instead"
             )
-        # Its history matters under create_graph, and where users' code may look at it.
-        if source is None or not (modes.grad_enabled or self._hooks):
+        if source is None or not with_history:
             return kept
         if isinstance(source, Tensor):
             return source
@@ -151,19 +161,35 @@ def record(
     saved: Sequence[Tensor | None] = (),
 ) -> Tensor:
     """Makes `output` the result of an op on `inputs`, if any of them needs a gradient."""
-    if modes.grad_enabled:
-        for tensor in inputs:
-            if tensor is None or (
-                tensor._base is None and not (tensor._node or tensor._wants_grad)
-            ):
-                continue
-            edges = [None if x is None else edge_to(x) for x in inputs]
-            for edge in edges:
-                if edge is not None and output._array.dtype.char in FLOATS:
-                    output._node = Node(name, edges, backward, saved, output)
-                    break
-            break
+    if not modes.grad_enabled:
+        return output
+    edges: list[Edge] = []
+    is_needed = False
+    for x in inputs:
+        if x is None:
+            edge = None
+        elif x._base is None:
+            edge = x._node or (x if x._wants_grad else None)
+        else:
+            edge = edge_to(x)
+        edges.append(edge)
+        if edge is not None:
+            is_needed = True
+    if is_needed and output._array.dtype.char in FLOATS:
+        output._node = Node(name, edges, backward, saved, output)
     return output
+
+
+def record_product(
+    name: str, output: Tensor, inputs: Sequence[Tensor | None], backward: Backward
+) -> Tensor:
+    """`record`, where each of the first two inputs is saved only for the other's gradient."""
+    if not modes.grad_enabled:
+        return output
+    a: Any = inputs[0]
+    b: Any = inputs[1]
+    saved = None if edge_to(b) is None else a, None if edge_to(a) is None else b
+    return record(name, output, inputs, backward, saved)
 
 
 def linear_op(
@@ -253,8 +279,9 @@ def record_many(
 def note_owner(tensor: Tensor) -> None:
     """Views are to be understood as parts of this tensor, which covers its memory."""
     array, storage = tensor._array, tensor._storage
-    storage.layout = array.shape, array.strides
-    storage.owner = None if tensor.is_contiguous() else array
+    storage.layout = shape, strides = array.shape, array.strides
+    is_dense = is_row_major(shape, strides, array.dtype.itemsize) and type(array) is not SparseArray
+    storage.owner = None if is_dense else array
 
 
 def mark_view(view: Tensor, source: Tensor, step: ViewStep) -> None:
@@ -274,7 +301,7 @@ def record_view(
 ) -> Tensor:
     """`mark_view` and `record`."""
     mark_view(view, source, step)
-    return record(name, view, (source,), backward)
+    return view if view._base is None else record(name, view, (source,), backward)
 
 
 def replay(steps: ViewSteps, tensor: Tensor) -> Tensor:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
 
@@ -20,25 +20,43 @@ IntOrPair: TypeAlias = int | Sequence[int]
 _MAX_WINDOW = 2**31 - 1
 
 
-def tensors(op: str, **arguments: object) -> None:
-    for name in arguments:
-        if not isinstance(value := arguments[name], Tensor):
-            raise TypeError(
-                f"{op}: {name} must be a Tensor, not {type(value).__name__}; "
-                "make one with ferrule.tensor()"
-            )
+# Most calls check only `input`, and a parameter of that name is quicker than one of many keywords.
+_ABSENT: Any = object()
 
 
-def floats(op: str, **arguments: Tensor | None) -> None:
+def tensors(op: str, /, input: object = _ABSENT, **others: object) -> None:
+    if not isinstance(input, Tensor) and input is not _ABSENT:
+        _refuse_other(op, "input", input)
+    if others:
+        for name in others:
+            if not isinstance(others[name], Tensor):
+                _refuse_other(op, name, others[name])
+
+
+def _refuse_other(op: str, name: str, value: object) -> NoReturn:
+    raise TypeError(
+        f"{op}: {name} must be a Tensor, not {type(value).__name__}; make one with ferrule.tensor()"
+    )
+
+
+def floats(op: str, /, input: Tensor | None = _ABSENT, **others: Tensor | None) -> None:
     """All must be tensors of one floating point type. Only `bias` may be None."""
-    dtypes = set()
-    for name, value in arguments.items():
-        if isinstance(value, Tensor):
-            dtypes.add(value._array.dtype)
+    dtype, are_alike = None, True
+    if isinstance(input, Tensor):
+        dtype = input._array.dtype
+    elif input is not _ABSENT:
+        _refuse_other(op, "input", input)
+    for name in others:
+        if isinstance(value := others[name], Tensor):
+            if dtype is None:
+                dtype = value._array.dtype
+            elif dtype != value._array.dtype:
+                are_alike = False
         elif value is not None or name != "bias":
-            tensors(op, **{name: value})
-    if len(dtypes) != 1 or dtypes.pop().char not in FLOATS:
-        got = ", ".join(f"{name} is {x.dtype}" for name, x in arguments.items() if x is not None)
+            _refuse_other(op, name, value)
+    if not are_alike or dtype is None or dtype.char not in FLOATS:
+        arguments = {"input": input, **others}.items()
+        got = ", ".join(f"{name} is {x.dtype}" for name, x in arguments if isinstance(x, Tensor))
         raise RuntimeError(
             f"{op}: expected one floating point dtype, but {got}; convert with .float()"
         )
@@ -65,11 +83,13 @@ def like(op: str, model: Tensor, options: dict[str, Any]) -> dict[str, Any]:
     if is_sparse(model):
         model._allow_dense(op)
     given = {name: value for name, value in options.items() if value is not None}
-    return {"dtype": model.dtype, "device": model._array.device} | given
+    return {"dtype": model._array.dtype, "device": model._array.device} | given
 
 
 def scalar(op: str, value: object) -> Scalar:
     """`value` as a Python number."""
+    if type(value) is float or type(value) is int:
+        return value
     if isinstance(value, np.generic):
         value = value.item()
     if not isinstance(value, (int, float)):
@@ -86,11 +106,13 @@ def storable(op: str, value: Scalar, dtype: DType) -> Scalar:
 def fitting(op: str, value: object, dtype: DType) -> Scalar:
     """A number to fill in, which may not overflow to infinity."""
     number = scalar(op, value)
-    if dtype.char in FLOATS and _dtypes.finfo(dtype).max < abs(number) < math.inf:
+    if dtype.char not in FLOATS:
+        return storable(op, number, dtype)
+    if _dtypes.finfo(dtype).max < abs(number) < math.inf:
         raise OverflowError(
             f"{op}: {number} is out of range for {dtype}; use inf, or the limit from finfo()"
         )
-    return storable(op, number, dtype)
+    return number
 
 
 def bias(op: str, value: Tensor | None, size: int) -> None:
@@ -109,6 +131,11 @@ def integers(op: str, name: str, values: Sequence[Any]) -> Shape:
     """Reads `f(2, 3)` and `f((2, 3))` alike."""
     if len(values) == 1 and isinstance(values[0], (tuple, list)):
         values = values[0]
+    for value in values:
+        if type(value) is not int:
+            break
+    else:
+        return tuple(values)
     try:
         return tuple(map(operator.index, values))
     except TypeError:

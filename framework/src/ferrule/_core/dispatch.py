@@ -5,29 +5,28 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from typing import Any, NoReturn, TypeAlias, cast
+from typing import Any, TypeAlias, cast
 
 import numpy as np
+from numpy import ndarray
 
 from ferrule import _backends
 from ferrule._backends.base import VIEW_KERNELS, WRITTEN_ARGUMENTS, Array, HostArray
 from ferrule._core.pending import Pending, flush_for, queues
 from ferrule._core.sparse import SparseArray, first_sparse
 from ferrule._core.strides import any_may_be_transposed, are_unpermuted, follow_layout
-from ferrule._core.tensor import Storage, Tensor
+from ferrule._core.tensor import Storage, Tensor, wrap
 from ferrule._dtypes import DType, Scalar, dtype
-from ferrule._layout import Shape
-from ferrule._modes import modes
+from ferrule._layout import Shape, is_descending
+from ferrule._modes import modes, watchers
 
 # Takes a kernel's name, its arguments and a function that runs it; returns the outputs.
 Interceptor: TypeAlias = Callable[
     [str, tuple[Any, ...], Callable[[], "tuple[Tensor, ...]"]], "tuple[Tensor, ...]"
 ]
-_SAME_LAYOUT_AS_PYTORCH = VIEW_KERNELS | {"bmm"}
 ELEMENTWISE = frozenset({"unary", "binary", "compare", "where", "activate", "dropout", "chain"})
 _TAKE_A_DTYPE = frozenset({"copy", "full"})
 _KEEP_CHANNELS_LAST = frozenset({"conv2d", "conv2d_input_grad", "max_pool2d", "sum_pool2d"})
-_wrap = Tensor._wrap
 
 
 @contextmanager
@@ -42,28 +41,86 @@ def intercept(interceptor: Interceptor) -> Iterator[None]:
 
     modes.interceptor = nested
     try:
+        watchers.add(nested)
         yield
     finally:
         modes.interceptor = outer
+        watchers.discard(nested)
 
 
-def dispatch(kernel: str, *args: Any, device: str | None = None) -> tuple[Tensor, ...]:
-    """Runs a method of `Backend` on the device of the tensors in `args`, or else on `device`."""
-    if SparseArray.in_use and (sparse := first_sparse(args)) is not None:
-        return cast("tuple[Tensor, ...]", sparse._dispatch_sparse(kernel, args))
+def dispatch(
+    kernel: str, *args: Any, device: str | None = None, is_due: bool = False
+) -> tuple[Tensor, ...]:
+    """Runs a method of `Backend` on the device of the tensors in `args`, or else on `device`.
+
+    An argument that is a list holds tensors. A call that `is_due` has passed all the watchers.
+    Every op pays for each line here, so measure a change with `benchmarks/op_sweep.py`.
+    """
     if kernel in _TAKE_A_DTYPE and type(args[1]) is dtype:
         args = args[0], args[1].dtype, *args[2:]
-    if modes.tracer is not None:
-        outputs: tuple[Tensor, ...] = modes.tracer.dispatch(kernel, args, device)
-    elif queues or modes.interceptor is not None:
-        outputs = execute(kernel, args, device)
+    if watchers and not is_due:
+        if SparseArray in watchers and (sparse := first_sparse(args)) is not None:
+            return cast("tuple[Tensor, ...]", sparse._dispatch_sparse(kernel, args))
+        if (tracer := modes.tracer) is not None:
+            traced: tuple[Tensor, ...] = tracer.dispatch(kernel, args, device)
+            return traced
+        if queues or modes.interceptor is not None:
+            return execute(kernel, args, device)
+
+    arrays: list[Any] = []
+    is_plain, is_on_host = True, False
+    for arg in args:
+        if isinstance(arg, Tensor):
+            arrays.append(array := arg._array)
+            if type(array) is ndarray:
+                is_on_host = True
+            elif array.device != device:
+                device = _joined(kernel, args, device, array.device)
+            if not arg._storage.is_plain:
+                is_plain = False
+        elif type(arg) is list:
+            arrays.append([tensor._array for tensor in arg])
+            for tensor in arg:
+                if tensor._array.device != device:
+                    device = _joined(kernel, args, device, tensor._array.device)
+                is_plain = is_plain and tensor._storage.is_plain
+        else:
+            arrays.append(arg)
+    if device is None:
+        backend = _backends.active["cpu"]
     else:
-        outputs = _run(kernel, args, device)
-    if (
-        outputs
-        and (rank := len(outputs[0]._array.shape)) > 1
-        and kernel not in _SAME_LAYOUT_AS_PYTORCH
-    ):
+        if is_on_host:
+            _joined(kernel, args, device, "cpu")
+        backend = _backends.active.get(device) or _backends.get(device)
+    if kernel in WRITTEN_ARGUMENTS:
+        for position in WRITTEN_ARGUMENTS[kernel]:
+            written = args[position]
+            for x in written if type(written) is list else () if written is None else (written,):
+                note_write(x._array, x._storage)
+
+    result = getattr(backend, kernel)(*arrays)
+
+    if result is None:
+        return ()
+    if kernel in VIEW_KERNELS:
+        return (wrap(result, args[0]._storage),)
+    if type(result) is tuple:
+        outputs = tuple(map(_wrap_plain if is_plain else wrap, result))
+    else:
+        outputs = (wrap(result, None, is_plain),)
+    if not is_plain and outputs:
+        note_layouts(kernel, args, outputs)
+    return outputs
+
+
+def _wrap_plain(array: Array) -> Tensor:
+    return wrap(array, None, True)
+
+
+def note_layouts(kernel: str, args: tuple[Any, ...], outputs: tuple[Tensor, ...]) -> None:
+    """Finds how PyTorch would lay out a kernel's new memory, where an operand may be permuted."""
+    rank = len(outputs[0]._array.shape)
+    if rank > 1 and kernel != "bmm":
         if kernel in ELEMENTWISE:
             if rank > 2 or any_may_be_transposed(args):
                 follow_layout(outputs[0], *args)
@@ -74,7 +131,12 @@ def dispatch(kernel: str, *args: Any, device: str | None = None) -> tuple[Tensor
             is_row_major = are_unpermuted(args)
             for output in outputs:
                 output._storage.is_row_major_in_pytorch = is_row_major
-    return outputs
+    for output in outputs:
+        storage = output._storage
+        known = storage.is_row_major_in_pytorch
+        storage.is_plain = storage.layout is None and (
+            is_descending(output._array.strides) if known is None else known
+        )
 
 
 def execute(kernel: str, args: tuple[Any, ...], device: str | None) -> tuple[Tensor, ...]:
@@ -82,10 +144,10 @@ def execute(kernel: str, args: tuple[Any, ...], device: str | None) -> tuple[Ten
     if queues and not (kernel in VIEW_KERNELS and type(args[0]._array) is not Pending):
         written = [args[position] for position in WRITTEN_ARGUMENTS.get(kernel, ())]
         flush_for(_tensors_in(args), _tensors_in(written))
-    if modes.interceptor is None:
-        return _run(kernel, args, device)
-    outputs: tuple[Tensor, ...] = modes.interceptor(
-        kernel, args, lambda: _run(kernel, args, device)
+    if (interceptor := modes.interceptor) is None:
+        return dispatch(kernel, *args, device=device, is_due=True)
+    outputs: tuple[Tensor, ...] = interceptor(
+        kernel, args, lambda: dispatch(kernel, *args, device=device, is_due=True)
     )
     return outputs
 
@@ -115,56 +177,29 @@ def _tensors_in(args: Iterable[Any]) -> list[Tensor]:
     return [item for item in items if isinstance(item, Tensor)]
 
 
-def _run(kernel: str, args: tuple[Any, ...], device: str | None) -> tuple[Tensor, ...]:
-    """An argument that is a list holds tensors."""
-    arrays: list[Any] = []
-    for arg in args:
-        if isinstance(arg, Tensor):
-            arrays.append(array := arg._array)
-            if device != (found := array.device):
-                device = found if device is None else _refuse(kernel, args, device, found)
-        elif type(arg) is list:
-            arrays.append([tensor._array for tensor in arg])
-            for tensor in arg:
-                if device != (found := tensor._array.device):
-                    device = found if device is None else _refuse(kernel, args, device, found)
-        else:
-            arrays.append(arg)
-    if kernel in WRITTEN_ARGUMENTS:
-        for position in WRITTEN_ARGUMENTS[kernel]:
-            written = args[position]
-            for x in written if type(written) is list else () if written is None else (written,):
-                note_write(x._array, x._storage)
-
-    backend = _backends.active.get(device or "cpu") or _backends.get(device or "cpu")
-    result = getattr(backend, kernel)(*arrays)
-
-    if result is None:
-        return ()
-    if type(result) is tuple:
-        return tuple(map(_wrap, result))
-    return (_wrap(result, args[0]._storage if kernel in VIEW_KERNELS else None),)
-
-
-def _refuse(kernel: str, args: tuple[Any, ...], so_far: str, found: str) -> NoReturn:
+def _joined(kernel: str, args: tuple[Any, ...], so_far: str | None, found: str) -> str:
+    """The device of a call, once one more tensor has been seen."""
+    if so_far is None or so_far == found:
+        return found
     op = args[0] if isinstance(args[0], str) else op_name(kernel, args)
+    seen = dict.fromkeys([*(x._array.device for x in _tensors_in(args)), so_far])
     raise RuntimeError(
-        f"{op}: got tensors on both {so_far} and {found}; move them to one device with .to()"
+        f"{op}: got tensors on both {' and '.join(seen)}; move them to one device with .to()"
     )
 
 
 def repeated(value: Scalar, dtype: DType, shape: Shape, device: str) -> Tensor:
-    """A number at every place of a shape, in read-only memory unless that is ()."""
-    if not shape or modes.tracer or modes.interceptor or modes.allocator or device != "cpu":
+    """A number at every place of a shape, for a kernel to read. Other ops may share it."""
+    if device != "cpu" or (watchers and (modes.tracer or modes.interceptor)) or modes.allocator:
         (out,) = dispatch("full", (), dtype, value, device=device)
         return dispatch("expand", out, shape)[0] if shape else out
     # Equal numbers give the same elements, except for the two zeros.
-    return _wrap(_repeated(_backends.active["cpu"], value, value or str(value), dtype, shape))
+    return _repeated(_backends.active["cpu"], value, value or str(value), dtype, shape)
 
 
 @functools.lru_cache(maxsize=1024, typed=True)
-def _repeated(backend: Any, value: Scalar, _: object, dtype: DType, shape: Shape) -> Any:
-    return backend.expand(backend.full((), np.dtype(dtype), value), shape)
+def _repeated(backend: Any, value: Scalar, _: object, dtype: DType, shape: Shape) -> Tensor:
+    return _wrap_plain(backend.expand(backend.full((), np.dtype(dtype), value), shape))
 
 
 def note_write(array: Array, storage: Storage) -> None:
@@ -175,9 +210,10 @@ def note_write(array: Array, storage: Storage) -> None:
             "view(), reshape(), flatten(), contiguous(), diagonal() or unfold() made a copy that "
             "PyTorch may not have made, so the write would not reach both tensors"
         )
-    if type(array) is np.ndarray and not array.flags.writeable:
+    flags = array.flags if type(array) is ndarray else None
+    if flags is not None and not flags.writeable:
         reason = "its memory is read-only, as after expand() or from_numpy() of a read-only array"
-    if 0 in array.strides and 0 not in array.shape:
+    if not (flags is not None and flags.forc) and 0 in array.strides and 0 not in array.shape:
         dims = zip(array.shape, array.strides, strict=True)
         if any(size > 1 and stride == 0 for size, stride in dims):
             reason = "several of its elements share one place in memory, as after expand()"

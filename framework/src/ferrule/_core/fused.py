@@ -6,6 +6,8 @@ import functools
 from collections.abc import Callable
 from typing import Any, TypeAlias, TypeVar, cast
 
+from numpy import ndarray
+
 from ferrule import _backends
 from ferrule._backends.base import WRITTEN_ARGUMENTS
 from ferrule._core.dispatch import ELEMENTWISE, dispatch
@@ -17,6 +19,7 @@ from ferrule._modes import modes
 
 Outputs: TypeAlias = "tuple[Tensor, ...]"
 _Definition = TypeVar("_Definition", bound="Callable[..., Outputs]")
+
 
 DEFINITIONS: dict[str, Callable[..., Outputs]] = {}
 
@@ -44,11 +47,10 @@ def fused(
         @functools.wraps(definition)
         def kernel(*args: Any) -> Outputs:
             first = (args[0][0] if type(args[0]) is list else args[0])._array
-            if (
-                _backends.get(first.device).fuses(name, first.dtype)
-                and name not in modes.decomposed
-                and not modes.unfused
-            ):
+            backend = (
+                _backends.active["cpu"] if type(first) is ndarray else _backends.get(first.device)
+            )
+            if backend.fuses(name, first.dtype) and not (modes.unfused or name in modes.decomposed):
                 return dispatch(name, *args)
             if widens and first.dtype.char in HALVES:
                 return in_float32(args, first.dtype)

@@ -5,9 +5,10 @@ from __future__ import annotations
 import enum
 import math
 from collections.abc import Iterable
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, NamedTuple
 
 from ferrule._layout import Shape, dense_layout
+from ferrule._modes import watchers
 
 # No dense tensor that the user has not asked for by name stands in for a larger sparse one.
 MAX_DENSE_BYTES = 256 << 20
@@ -57,10 +58,8 @@ class Pattern(NamedTuple):
 class SparseArray:
     """Has the strides of a row-major array, so that ops can plan as they do for any other."""
 
-    in_use: ClassVar[bool] = False  # Until then, `dispatch` need not look for one.
-
     def __init__(self, pattern: Pattern, values: Any) -> None:
-        SparseArray.in_use = True
+        watchers.add(SparseArray)  # Until now, `dispatch` did not need to look for one.
         self.pattern, self.values = pattern, values  # The values have no history.
         self.shape, self.dtype, self.device = pattern.shape, values.dtype, values._array.device
         self.strides = dense_layout(self.shape, None, self.dtype.itemsize)[1]

@@ -31,6 +31,8 @@ def are_unpermuted(operands: Iterable[object]) -> bool:
     """Whether, in PyTorch, each tensor among these surely has its dimensions in row-major order."""
     for operand in operands:
         if isinstance(operand, Tensor):
+            if operand._storage.is_plain:
+                continue
             known = operand._storage.is_row_major_in_pytorch
             if known is False:
                 return False
@@ -77,6 +79,7 @@ def note_order(result: Tensor, order: Order, known: bool = True) -> Tensor:
     shape, strides = (tuple([x[dim] for dim in order]) for x in (array.shape, array.strides))
     storage.layout, storage.is_row_major_in_pytorch = (shape, strides), known
     storage.owner = None if is_descending(strides) else array
+    storage.is_plain = False
     return result
 
 
@@ -86,13 +89,14 @@ def follow_layout(result: Tensor, *operands: object, known: bool = True) -> Tens
     Without `known`, it only may.
     """
     array, storage = result._array, result._storage
+    are_plain = are_unpermuted(operands)
+    if are_plain and storage.layout is None:
+        storage.is_plain = storage.is_row_major_in_pytorch = True
+        return result
     if len(shape := array.shape) < 2:
         return result
-    if are_unpermuted(operands):
-        if storage.layout is not None:
-            return note_order(result, tuple(range(len(shape))))
-        storage.is_row_major_in_pytorch = True
-        return result
+    if are_plain:
+        return note_order(result, tuple(range(len(shape))))
     tensors = [x for x in operands if isinstance(x, Tensor)]
     if known and all(map(is_layout_known, tensors)):
         layouts = tuple((x._array.shape, likely_strides(x)) for x in tensors)

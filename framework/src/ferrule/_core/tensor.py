@@ -17,6 +17,8 @@ from ferrule._core.sparse import SparseArray
 from ferrule._dtypes import FLOATS, public
 from ferrule._layout import CHANNELS_LAST, MemoryFormat, Shape, Size, is_dense, is_row_major
 
+_new, _ref = object.__new__, weakref.ref
+
 
 class Storage:
     """What all views of one block of memory have in common."""
@@ -29,6 +31,8 @@ class Storage:
     # Its owner's shape and strides, in PyTorch's order. A row-major one waits for its first view.
     layout: tuple[Shape, Shape] | None = None
     is_row_major_in_pytorch: bool | None = None  # False: perhaps not. None: if it is here
+    # It is known that PyTorch has all its tensors in row-major order. False only costs time.
+    is_plain = False
     # For `_ops/aliasing.py` and `_ops/relayout.py`
     linked: weakref.WeakSet[Storage] | None = None  # itself, and copies that stand in for views
     twins: weakref.WeakSet[Storage] | None = None  # those that are all of one memory in PyTorch
@@ -104,15 +108,22 @@ class Tensor(Methods):
     __array_priority__ = 1000
 
     @classmethod
-    def _wrap(cls, array: Array, storage: Storage | None = None) -> Self:
-        self = object.__new__(cls)
+    def _wrap(
+        cls, array: Array, storage: Storage | None = None, is_plain: builtins.bool = False
+    ) -> Self:
+        self = _new(cls)
         self._array = array
         if storage is None:
-            self._storage = storage = Storage()
-            storage.first = weakref.ref(self)
+            storage = Storage()
+            storage.first = _ref(self)
+            storage.is_plain = is_plain
+            if is_plain:
+                storage.is_row_major_in_pytorch = True
+        elif (others := storage.others) is None:
+            storage.others = {id(self): _ref(self)}
         else:
-            self._storage = storage
-            storage.hold(self)
+            others[id(self)] = _ref(self)
+        self._storage = storage
         self._node = self._grad = self._hooks = self._base = self._base_node = None
         self._no_grad_base = self._data_alias = None
         self._wants_grad = False
@@ -178,7 +189,7 @@ class Tensor(Methods):
 
     def detach(self) -> Tensor:
         """The same memory with no history."""
-        out = Tensor._wrap(self._array, self._storage)
+        out = wrap(self._array, self._storage)
         out._data_alias = self._data_alias
         return out
 
@@ -288,14 +299,6 @@ class Tensor(Methods):
 
     # Ops whose method differs from their function
 
-    @property
-    def T(self) -> Tensor:
-        return self.permute(*reversed(range(self.ndim)))
-
-    @property
-    def mT(self) -> Tensor:
-        return self.transpose(-2, -1)
-
     def type_as(self, other: Tensor) -> Tensor:
         return self.to(other)
 
@@ -307,6 +310,9 @@ class Tensor(Methods):
 
     def expand_as(self, other: Tensor) -> Tensor:
         return self.expand(other.shape)
+
+
+wrap = Tensor._wrap
 
 
 def bind_methods(methods: type) -> None:

@@ -17,7 +17,7 @@ from ferrule._graph.passes import OPTIMISATIONS
 from ferrule._graph.pure import Shortcut, signature
 from ferrule._graph.scopes import Layer
 from ferrule._graph.tracer import Tracer
-from ferrule._modes import modes
+from ferrule._modes import modes, watchers
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -132,10 +132,14 @@ class Compiled(Generic[P, R]):
         given = [x for x in (*args, *kwargs.values()) if isinstance(x, Tensor)]
         tracer = modes.tracer = Tracer(self._cache, given)
         try:
+            watchers.add(tracer)
             return function(*args, **kwargs)
         finally:
             modes.tracer = None
-            tracer.finish()
+            try:
+                tracer.finish()
+            finally:
+                watchers.discard(tracer)
             self._count(tracer.is_optimised)
 
     def _count(self, is_replay: bool) -> None:

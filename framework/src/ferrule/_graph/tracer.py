@@ -10,7 +10,7 @@ from typing import Any
 
 from ferrule import _backends
 from ferrule._backends.base import VIEW_KERNELS, WRITTEN_ARGUMENTS
-from ferrule._core.dispatch import execute, note_write
+from ferrule._core.dispatch import execute, note_layouts, note_write
 from ferrule._core.pending import Lost, Pending, flush_for, queues
 from ferrule._core.tensor import Tensor
 from ferrule._graph import calls
@@ -104,6 +104,8 @@ class Tracer:
             trace = self._trace
             queues[self] = None
             outputs = trace.add(call, operands, self)
+            if outputs and not call.is_view:
+                note_layouts(call.kernel, args, outputs)
             trace.places.append(modes.locate() if modes.locate else None)
             if len(trace.calls) >= MAX_STEPS or (
                 trace.input_bytes >= MAX_ORPHANED_BYTES and self._holds_too_much()

@@ -70,6 +70,8 @@ def stand_in(input: Tensor) -> Tensor:
 
 def laid_out_like(new: Tensor, input: Tensor, known: bool = True) -> Tensor:
     """For a result that takes the layout of `input` in PyTorch, which may be channels-last."""
+    if input._storage.is_plain:
+        return follow_layout(new, input)
     orders = order_of(input._array.strides), order_of(new._array.strides)
     if orders[0] == CHANNELS_LAST != orders[1] and not are_unpermuted([input]):
         new._rebind(copy(new.detach(), new.dtype, CHANNELS_LAST))
@@ -82,7 +84,7 @@ def as_owner(result: Tensor, like: Tensor | None = None) -> Tensor:
     It surely is if it takes its layout from `like`, and that is.
     """
     note_owner(result)
-    result._storage.is_row_major_in_pytorch = None
+    result._storage.is_row_major_in_pytorch, result._storage.is_plain = None, False
     result._base, result._no_grad_base, result._steps = None, None, ()
     return result if like is None else laid_out_like(result, like, known=False)
 

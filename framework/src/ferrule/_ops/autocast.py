@@ -7,9 +7,11 @@ from contextlib import contextmanager
 from typing import Any
 
 from ferrule._core.tensor import Tensor
-from ferrule._dtypes import FLOATS, DType, float16, float32, float64
+from ferrule._dtypes import HALVES, DType, float32
 from ferrule._modes import modes
 from ferrule._ops.copies import cast
+
+_CONVERTED = HALVES + "f"
 
 
 def lowered(*operands: Tensor | None) -> Any:
@@ -30,7 +32,7 @@ def raised(*operands: Tensor | None, only_on: str | None = None) -> Any:
 
 def ranged(operand: Any) -> Any:
     """The operand of an op that soon overflows float16, such as `exp`: under autocast, float32."""
-    if modes.autocast and isinstance(operand, Tensor) and operand.dtype == float16:
+    if isinstance(operand, Tensor) and operand._array.dtype.char == "e" and modes.autocast:
         return raised(operand)[0]
     return operand
 
@@ -47,8 +49,10 @@ def suspended() -> Iterator[None]:
 
 def _converted(operands: tuple[Tensor | None, ...], dtypes: dict[str, DType]) -> tuple[Any, ...]:
     return tuple(
-        cast(x, dtypes.get(x._array.device, x.dtype))
-        if isinstance(x, Tensor) and x.dtype.char in FLOATS and x.dtype != float64
-        else x
-        for x in operands
+        [
+            cast(x, dtypes.get(x._array.device, x._array.dtype))
+            if isinstance(x, Tensor) and x._array.dtype.char in _CONVERTED
+            else x
+            for x in operands
+        ]
     )

@@ -10,6 +10,8 @@ import functools
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
+from numpy import ndarray
+
 from ferrule import _backends
 from ferrule._autograd.tape import edge_to
 from ferrule._backends.base import Links
@@ -17,7 +19,7 @@ from ferrule._core.sparse import SparseArray
 from ferrule._core.tensor import Tensor
 from ferrule._dtypes import float32
 from ferrule._layout import broadcast_shape
-from ferrule._modes import modes
+from ferrule._modes import modes, watchers
 
 # The steps, and then their operands.
 Recipe: TypeAlias = "tuple[Any, ...] | None"
@@ -69,7 +71,7 @@ _POWERS: dict[float, Recipe] = {2: _SQUARED, 3: (_steps("mul 0 0, mul 1 0"),)}
 
 
 def _lerp(end: Any, weight: Any) -> Recipe:
-    if not isinstance(end, Tensor) or not isinstance(weight, int | float):
+    if not isinstance(end, Tensor) or not isinstance(weight, (int, float)):
         return None
     return (_FROM_START, end, weight) if abs(weight) < 0.5 else (_FROM_END, end, 1 - weight)
 
@@ -111,32 +113,40 @@ def arguments(input: Any, recipe: Recipe) -> tuple[Any, ...] | None:
 
     A graph gets the steps, since its passes know those and fuse them anyway.
     """
-    if recipe is None or not isinstance(input, Tensor) or modes.tracer or modes.recorder:
+    if recipe is None or not isinstance(input, Tensor):
+        return None
+    if watchers and (modes.tracer or modes.recorder):
         return None
     array, records = input._array, modes.grad_enabled
-    tensors: list[Tensor] = []
-    numbers: list[float] = []
+    kind, shape = type(array), array.shape
+    if array.dtype != float32 or kind is SparseArray or (records and edge_to(input) is not None):
+        return None
+    backend = _backends.active["cpu"] if kind is ndarray else _backends.get(array.device)
+    if "chain" not in backend.optional_kernels:
+        return None
+    steps = recipe[0]
+    tensors: tuple[Tensor, ...] = (input,)
+    numbers: tuple[float, ...] = ()
     is_in_order = True
-    for operand in (input, *recipe[1:]):
-        if isinstance(operand, Tensor):
+    for operand in recipe[1:]:
+        if type(operand) is float:
+            numbers += (operand,)
+        elif isinstance(operand, Tensor):
             own = operand._array
             if (
                 own.dtype != float32
                 or type(own) is SparseArray
                 or (records and edge_to(operand) is not None)
+                or (own.shape != shape and broadcast_shape(own.shape, shape) != shape)
             ):
                 return None
-            if own.shape != array.shape and broadcast_shape(own.shape, array.shape) != array.shape:
-                return None
-            tensors.append(operand)
-            is_in_order = is_in_order and not numbers
-        elif type(operand) is float or (type(operand) is int and abs(operand) < 2**53):
-            numbers.append(float(operand))
+            tensors += (operand,)
+            if numbers:
+                is_in_order = False
+        elif type(operand) is int and abs(operand) < 2**53:
+            numbers += (float(operand),)
         else:
             return None
-    if "chain" not in _backends.get(array.device).optional_kernels:
-        return None
-    steps = recipe[0]
     if not is_in_order:
-        steps = _numbers_last(steps, (False, *(not isinstance(x, Tensor) for x in recipe[1:])))
-    return steps, tuple(numbers), *tensors
+        steps = _numbers_last(steps, (False, *[not isinstance(x, Tensor) for x in recipe[1:]]))
+    return (steps, numbers, *tensors)

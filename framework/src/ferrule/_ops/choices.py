@@ -7,7 +7,7 @@ from typing import Any, overload
 
 import numpy as np
 
-from ferrule import _backends, _dtypes
+from ferrule import _backends
 from ferrule._autograd.tape import Gradients, Needs, record
 from ferrule._core import checks
 from ferrule._core.dispatch import dispatch
@@ -35,8 +35,9 @@ __all__ = [
 
 
 def _check_mask(op: str, name: str, mask: Tensor) -> None:
-    checks.tensors(op, **{name: mask})
-    if mask.dtype != _dtypes.bool_:
+    if not isinstance(mask, Tensor):
+        checks.tensors(op, **{name: mask})
+    if mask._array.dtype.kind != "b":
         raise RuntimeError(f"{op}: {name} must be bool, got {mask.dtype}; convert with .bool()")
 
 
@@ -47,7 +48,7 @@ def _choose(op: str, mask: Tensor, a: Tensor, b: Tensor) -> Tensor:
             where(mask, 0, grad) if needs[1] else None,
         )
 
-    (out,) = dispatch("where", broadcast(op, mask, a.shape), a, b)
+    (out,) = dispatch("where", broadcast(op, mask, a._array.shape), a, b)
     return record(op, out, (a, b), backward, (mask,))
 
 
@@ -62,9 +63,12 @@ def where(condition: Tensor, input: Any = None, other: Any = None) -> Any:
         return condition.nonzero(as_tuple=True)
     _check_mask("where", "condition", condition)
     dtype, device = common_dtype("where", input, other), condition._array.device
-    tensors = [x for x in (condition, input, other) if isinstance(x, Tensor)]
-    shape = common_shape("where", *(x.shape for x in tensors))
-    a, b = (spread("where", x, dtype, shape, device) for x in (input, other))
+    shapes = [x._array.shape for x in (condition, input, other) if isinstance(x, Tensor)]
+    shape = common_shape("where", *shapes)
+    a, b = (
+        spread("where", input, dtype, shape, device),
+        spread("where", other, dtype, shape, device),
+    )
     return _choose("where", condition, a, b)
 
 
@@ -72,21 +76,25 @@ def masked_fill(input: Tensor, mask: Tensor, value: Operand) -> Tensor:
     """A copy with `value` where the mask is true."""
     checks.tensors("masked_fill", input=input)
     _check_mask("masked_fill", "mask", mask)
+    array = input._array
+    dtype, device = array.dtype, array.device
     if not isinstance(value, Tensor):
-        checks.fitting("masked_fill", value, input.dtype)
-    shape = common_shape("masked_fill", input.shape, mask.shape)
+        checks.fitting("masked_fill", value, dtype)
+    shape = common_shape("masked_fill", array.shape, mask._array.shape)
     a, b = (
-        spread("masked_fill", x, input.dtype, shape, input._array.device) for x in (value, input)
+        spread("masked_fill", value, dtype, shape, device),
+        broadcast("masked_fill", input, shape),
     )
     if (
         type(b) is Overwritable
-        and _backends.get(b._array.device).fuses("fill_where_", b._array.dtype)
+        and _backends.get(device).fuses("fill_where_", dtype)
         and not modes.tracer
     ):
         dispatch("fill_where_", b, broadcast("masked_fill", mask, shape), a)
         return b
     out = _choose("masked_fill", mask, a, b)
-    out._storage.layout, out._storage.is_row_major_in_pytorch = None, True
+    storage = out._storage
+    storage.layout, storage.is_row_major_in_pytorch, storage.is_plain = None, True, True
     return out
 
 

@@ -9,11 +9,19 @@ from ferrule._autograd.tape import record
 from ferrule._core import checks, devices
 from ferrule._core.devices import DeviceLike, device_type
 from ferrule._core.dispatch import dispatch
-from ferrule._core.sparse import is_sparse
+from ferrule._core.sparse import SparseArray, is_sparse
 from ferrule._core.strides import follow_layout, strides_in_pytorch
 from ferrule._core.tensor import Tensor
 from ferrule._dtypes import DType
-from ferrule._layout import CHANNELS_LAST, MemoryFormat, Order, dense_strides, is_dense, order_of
+from ferrule._layout import (
+    CHANNELS_LAST,
+    MemoryFormat,
+    Order,
+    dense_strides,
+    is_dense,
+    is_row_major,
+    order_of,
+)
 
 __all__ = ["channels_last", "clone", "contiguous_format", "preserve_format"]
 
@@ -39,10 +47,11 @@ def cast(input: Tensor, dtype: DType, *, by_entry: bool = False) -> Tensor:
     """A sparse tensor's entries at one place are added up first, unless `by_entry`."""
     if dtype == input._array.dtype:
         return input
-    if is_sparse(input) and not by_entry and input.is_sparse:
+    if type(input._array) is SparseArray and not by_entry and input.is_sparse:
         are_floats = {dtype.char, input.dtype.char} <= set(_dtypes.FLOATS)
         input = input if are_floats else input.coalesce()
-    return follow_layout(copy(input, dtype, order_of(input._array.strides)), input)
+    out = copy(input, dtype, order_of(input._array.strides))
+    return out if input._storage.is_plain else follow_layout(out, input)
 
 
 def move(input: Tensor, target: str) -> Tensor:
@@ -62,7 +71,7 @@ def _order(input: Tensor, memory_format: MemoryFormat) -> Order:
     if memory_format is preserve_format:
         return order_of(input._array.strides)
     if memory_format is contiguous_format:
-        return tuple(range(input.ndim))
+        return tuple(range(len(input._array.shape)))
     if memory_format is not channels_last or input.ndim != 4:
         raise RuntimeError(f"a tensor of shape {input.shape} cannot be laid out as {memory_format}")
     return CHANNELS_LAST
@@ -72,7 +81,8 @@ def keep_layout(input: Tensor) -> None:
     """For memory whose order is the user's choice, and so is PyTorch's too."""
     storage = input._storage
     count = input.numel() if storage.layout is None else math.prod(storage.layout[0])
-    storage.layout = (count,), (input.dtype.itemsize,)
+    storage.layout = (count,), (input._array.dtype.itemsize,)
+    storage.is_plain = False
 
 
 def clone(input: Tensor, *, memory_format: MemoryFormat = preserve_format) -> Tensor:
@@ -82,8 +92,8 @@ def clone(input: Tensor, *, memory_format: MemoryFormat = preserve_format) -> Te
     if memory_format is channels_last:
         keep_layout(out)
     elif memory_format is contiguous_format:
-        out._storage.is_row_major_in_pytorch = True
-    else:
+        out._storage.is_plain = out._storage.is_row_major_in_pytorch = True
+    elif not input._storage.is_plain:
         follow_layout(out, input)
     return out
 
@@ -116,8 +126,12 @@ def restrided(input: Tensor, memory_format: MemoryFormat) -> Tensor:
 
 def contiguous(input: Tensor) -> Tensor:
     """Row-major, for use within an op. It copies only if it must."""
-    input = input._densified()
-    return input if input.is_contiguous() else copy(input, input.dtype, tuple(range(input.ndim)))
+    if type(input._array) is SparseArray:
+        input = input._densified()
+    array = input._array
+    if is_row_major(array.shape, array.strides, array.dtype.itemsize):
+        return input
+    return copy(input, array.dtype, tuple(range(len(array.shape))))
 
 
 def to(
@@ -132,7 +146,7 @@ def to(
     """Takes a device, a dtype, both, or a tensor to match. Copies only if something differs."""
     if isinstance(device, Tensor):
         return to(input, device.device, device.dtype, copy=copy, memory_format=memory_format)
-    if device is not None and not isinstance(device, str | devices.device):
+    if device is not None and not isinstance(device, (str, devices.device)):
         device, dtype = None, device
     out = input if dtype is None else cast(input, _dtypes.checked("to", dtype), by_entry=True)
     out = out if device is None else move(out, device_type(device))

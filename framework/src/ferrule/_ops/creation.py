@@ -17,7 +17,7 @@ from ferrule._core.generators import Generator, random_tensor
 from ferrule._core.strides import follow_layout, note_order
 from ferrule._core.tensor import Tensor
 from ferrule._dtypes import FLOATS, DType, Scalar
-from ferrule._layout import Shape, elementwise_order
+from ferrule._layout import Shape, elementwise_order, is_descending
 from ferrule._ops.aliasing import laid_out_like
 from ferrule._ops.copies import copy, keep_layout, to
 
@@ -116,6 +116,7 @@ def from_numpy(ndarray: NDArray[Any]) -> Tensor:
     out = Tensor._wrap(ndarray.view(np.ndarray))
     out._storage.exported = 1  # for good: its owner can write to it at any time
     keep_layout(out)
+    out._storage.is_plain = is_descending(ndarray.strides)
     return out
 
 

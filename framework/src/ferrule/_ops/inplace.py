@@ -7,6 +7,7 @@ views pick up.
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Callable
 from typing import Any, Concatenate, ParamSpec
@@ -17,14 +18,14 @@ from ferrule._autograd.tape import Gradients, Needs, base_of, needs_grad, record
 from ferrule._core import checks
 from ferrule._core.dispatch import dispatch
 from ferrule._core.generators import Generator, random_tensor
-from ferrule._core.sparse import is_sparse, require_dense
+from ferrule._core.sparse import SparseArray, is_sparse, require_dense
 from ferrule._core.tensor import Tensor
 from ferrule._layout import order_of
 from ferrule._modes import modes
 from ferrule._ops import chains, unary
 from ferrule._ops.copies import Overwritable, cast, clone, copy, move
 from ferrule._ops.creation import rand, randn
-from ferrule._ops.operands import Operand, spread
+from ferrule._ops.operands import Operand, constant
 from ferrule._ops.relayout import merge_twins
 from ferrule._ops.sampling import randint
 from ferrule._ops.views import broadcast
@@ -40,8 +41,8 @@ _CAN_OVERWRITE = frozenset(
 def _checked_base(op: str, target: Tensor, value: object = None) -> Tensor:
     if target._storage.twins is not None:
         merge_twins(target)
-    base = base_of(target)
-    if needs_grad(base) and base.is_leaf:
+    base = target if target._base is None else base_of(target)
+    if base._wants_grad and needs_grad(base) and base.is_leaf:
         raise RuntimeError(
             f"{op}: a leaf that requires grad, or a view of one, cannot be changed in place; "
             "do it under ferrule.no_grad()"
@@ -65,22 +66,27 @@ def _let_pass(target: Tensor) -> Tensor:
 def write(op: str, target: Tensor, value: Operand, *, derived: bool = False) -> Tensor:
     """`derived` says that `value` was computed from `target`, and so carries its history."""
     base = _checked_base(op, target, value)
-    device = target._array.device
-    if not isinstance(value, Tensor):
-        value = spread(op, value, target._array.dtype, target._array.shape, device)
+    array = target._array
+    dtype, shape, device = array.dtype, array.shape, array.device
+    if isinstance(value, Tensor):
+        if value._storage is target._storage:
+            value = clone(value)
+        value = broadcast(op, move(cast(value, dtype), device), shape)
+    else:
+        value = constant(op, checks.scalar(op, value), dtype, shape, device)
         layout = target._storage.layout
-        target._storage.fills += layout is None or math.prod(layout[0]) == target.numel()
-    elif value._storage is target._storage:
-        value = clone(value)
-    value = broadcast(op, move(cast(value, target._array.dtype), device), target._array.shape)
-    if is_sparse(target):
+        target._storage.fills += layout is None or math.prod(layout[0]) == math.prod(shape)
+    if type(array) is SparseArray:
         target._assign_sparse(op, value)
     else:
         dispatch("copy_", target, value)
     _let_pass(target)
-    if not (needs_grad(base) or needs_grad(value)):
-        return target
+    if needs_grad(base) or needs_grad(value):
+        _record_write(op, target, base, value, derived)
+    return target
 
+
+def _record_write(op: str, target: Tensor, base: Tensor, value: Tensor, derived: bool) -> None:
     steps, order = target._steps, order_of(base._array.strides)
 
     def backward(grad: Tensor, _: Needs) -> Gradients:
@@ -101,7 +107,6 @@ def write(op: str, target: Tensor, value: Operand, *, derived: bool = False) -> 
     if hooks is not None and hooks.retained_by is not None:
         hooks.retained_by = None  # A retained gradient is that of the tensor's latest value.
         base.retain_grad()
-    return target
 
 
 def _is_tracked(argument: object) -> bool:
@@ -146,7 +151,7 @@ def update(
         result = function(input if name in _SAVE_NO_INPUT else clone(input), *args, **kwargs)
     elif name in _CAN_OVERWRITE and input._array.shape and not (modes.recorder or is_sparse(input)):
         _checked_base(op, input)
-        is_apart = not any(_may_overlap(x, input) for x in others)
+        is_apart = not any(map(_may_overlap, others, itertools.repeat(input)))
         alias = Overwritable._wrap(input._array, input._storage) if is_apart else input
         if (result := function(alias, *args, **kwargs)) is alias:
             return _let_pass(input)
@@ -168,11 +173,9 @@ def updating(
             recipe = find_recipe(*args, **kwargs) if find_recipe else None
         except TypeError:  # The op takes more arguments, or has the better message.
             recipe = None
-        return (
-            input
-            if apply_chain(op, input, recipe)
-            else update(op, function, input, *args, **kwargs)
-        )
+        if recipe and apply_chain(op, input, recipe):
+            return input
+        return update(op, function, input, *args, **kwargs)
 
     method.__name__ = method.__qualname__ = op
     method.__doc__ = f"`{function.__name__}`, in place."
@@ -187,12 +190,12 @@ def copy_(input: Tensor, src: Tensor) -> Tensor:
 
 def fill_(input: Tensor, value: Operand) -> Tensor:
     if not isinstance(value, Tensor):
-        checks.fitting("fill_", value, input.dtype)
+        checks.fitting("fill_", value, input._array.dtype)
     return write("fill_", input, value)
 
 
 def zero_(input: Tensor) -> Tensor:
-    return write("zero_", input, input._emptied() if is_sparse(input) else 0)
+    return write("zero_", input, input._emptied() if type(input._array) is SparseArray else 0)
 
 
 relu_: unary.Function = updating(unary.relu)

@@ -6,7 +6,7 @@ import math
 
 from ferrule import _dtypes
 from ferrule._autograd.grad_mode import is_grad_enabled
-from ferrule._autograd.tape import Gradients, Needs, needs_grad, record
+from ferrule._autograd.tape import Gradients, Needs, needs_grad, record_product
 from ferrule._core import checks
 from ferrule._core.dispatch import dispatch
 from ferrule._core.sparse import SparseArray, require_small
@@ -20,10 +20,9 @@ from ferrule._ops.views import broadcast, reshaped
 __all__ = ["addmm", "baddbmm", "bmm", "cross", "dot", "matmul", "mm", "mv", "outer"]
 
 
-def _t(matrices: Tensor) -> Tensor:
-    """Transposes each matrix, and records nothing."""
-    last = len(matrices._array.shape) - 1
-    return dispatch("permute", matrices, (*range(last - 1), last, last - 1))[0]
+def _t(matrix: Tensor) -> Tensor:
+    """Transposes a matrix, and records nothing."""
+    return dispatch("permute", matrix, (1, 0))[0]
 
 
 def _plain(a: Tensor, b: Tensor) -> Tensor:
@@ -36,7 +35,8 @@ def product(a: Tensor, b: Tensor, bias: Tensor | None = None, flipped: bool = Fa
         *batch, depth = a._array.shape
         rows = product(reshaped(a, (math.prod(batch), depth)), b, bias, flipped)
         return reshaped(rows, (*batch, rows._array.shape[1]))
-    if sparse := [x for x in (a, b) if type(x._array) is SparseArray]:
+    if type(a._array) is SparseArray or type(b._array) is SparseArray:
+        sparse = [x for x in (a, b) if type(x._array) is SparseArray]
         if len(sparse) == 2 and bias is None and not flipped:
             return _of_two_sparse(a, b)
         for x in filter(needs_grad, sparse):
@@ -66,8 +66,7 @@ def product(a: Tensor, b: Tensor, bias: Tensor | None = None, flipped: bool = Fa
         )
 
     (out,) = dispatch("matmul", a, right, bias)
-    saved = (a if needs_grad(b) else None, b if needs_grad(a) else None)
-    return record("matmul", out, (a, b, bias), backward, saved)
+    return record_product("matmul", out, (a, b, bias), backward)
 
 
 def _of_two_sparse(a: Tensor, b: Tensor) -> Tensor:
@@ -89,8 +88,7 @@ def _batched_backward(grad: Tensor, needs: Needs, a: Tensor, b: Tensor) -> Gradi
 
 
 def _batched(a: Tensor, b: Tensor) -> Tensor:
-    saved = (a if needs_grad(b) else None, b if needs_grad(a) else None)
-    return record("matmul", dispatch("bmm", a, b)[0], (a, b), _batched_backward, saved)
+    return record_product("matmul", dispatch("bmm", a, b)[0], (a, b), _batched_backward)
 
 
 def _multiplied(op: str, input: Tensor, other: Tensor) -> Tensor:
@@ -111,10 +109,10 @@ def _multiplied(op: str, input: Tensor, other: Tensor) -> Tensor:
     if len(right) == 2:
         return product(a, b)
     if len(right) == 1:
-        return product(a, b.unsqueeze(1)).squeeze(-1)
+        return reshaped(product(a, reshaped(b, (*right, 1))), left[:-1])
     if len(left) == 1:
         return _multiplied(op, a.unsqueeze(0), b).squeeze(-2)
-    return _batched(*(broadcast(op, x, batch + x.shape[-2:]) for x in (a, b)))
+    return _batched(broadcast(op, a, batch + left[-2:]), broadcast(op, b, batch + right[-2:]))
 
 
 def matmul(input: Tensor, other: Tensor) -> Tensor:

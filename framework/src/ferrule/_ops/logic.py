@@ -42,6 +42,7 @@ __all__ = [
 ]
 
 _Binary: TypeAlias = "Callable[[Tensor, Operand], Tensor]"
+_INTEGERS = int, np.integer
 
 
 def _named(function: _Binary, name: str, doc: str) -> _Binary:
@@ -53,9 +54,10 @@ def _named(function: _Binary, name: str, doc: str) -> _Binary:
 def _comparison(op: str, symbol: str) -> _Binary:
     def function(input: Tensor, other: Operand) -> Tensor:
         checks.tensors(op, input=input)
-        if isinstance(other, int | np.integer) and not _dtypes.holds(input.dtype, other):
+        if isinstance(other, _INTEGERS) and not _dtypes.holds(input._array.dtype, other):
             input = cast(input, _dtypes.int64)
-        return dispatch("compare", op, *align(op, input, other))[0]
+        a, b = align(op, input, other)
+        return dispatch("compare", op, a, b)[0]
 
     return _named(function, op, f"input {symbol} other, element by element.")
 
@@ -95,15 +97,17 @@ def logical_not(input: Tensor) -> Tensor:
 
 
 def _refuse_floats(op: str, input: Tensor) -> None:
-    if input.dtype.char in FLOATS:
+    if input._array.dtype.char in FLOATS:
         raise RuntimeError(f"{op}: expected integers or bools, got {input.dtype}")
 
 
 def _bitwise(op: str, kernel: str, symbol: str) -> _Binary:
+    is_shift = kernel.startswith("shift")
+
     def function(input: Tensor, other: Operand) -> Tensor:
         a, b = align(op, input, other)
         _refuse_floats(op, a)
-        if kernel.startswith("shift"):
+        if is_shift:
             checks.not_bool(op, a)
         return dispatch("binary", kernel, a, b)[0]
 
@@ -127,7 +131,7 @@ def bitwise_not(input: Tensor) -> Tensor:
 def isnan(input: Tensor) -> Tensor:
     """Whether each element is NaN."""
     checks.tensors("isnan", input=input)
-    return ne(input, input)
+    return dispatch("compare", "ne", input, input)[0]
 
 
 def isinf(input: Tensor) -> Tensor:

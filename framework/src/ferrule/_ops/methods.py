@@ -48,6 +48,7 @@ from ferrule._ops.operands import Operand
 from ferrule._ops.sparse_methods import SparseMethods
 
 _Operator: TypeAlias = "Callable[[Tensor, Operand], Tensor]"
+_COMPARABLE = Tensor, np.ndarray, *_dtypes.NUMBERS
 
 
 def _reflected(op: Callable[[Any, Any], Tensor]) -> _Operator:
@@ -58,7 +59,7 @@ def _equality(op: _Operator) -> Callable[[Tensor, Any], Tensor]:
     """Leaves Python to say that a tensor is not equal to None, a string or the like."""
 
     def method(self: Tensor, other: Any) -> Any:
-        comparable = isinstance(other, (Tensor, np.ndarray, *_dtypes.NUMBERS))
+        comparable = isinstance(other, _COMPARABLE)
         return op(self, other) if comparable else NotImplemented
 
     return method
@@ -271,6 +272,14 @@ class Methods(AutogradMethods, SparseMethods):
     unflatten = views.unflatten
     unsqueeze = views.unsqueeze
     view = views.view
+
+    @property
+    def T(self: Any) -> Tensor:
+        return views.permuted(self, tuple(range(len(self._array.shape) - 1, -1, -1)))
+
+    @property
+    def mT(self: Any) -> Tensor:
+        return views.transpose(self, -2, -1)
 
     bincount = counting.bincount
     unique = counting.unique

@@ -53,19 +53,20 @@ def align(op: str, a: Operand, b: Operand, floating: bool = False) -> tuple[Tens
     """Gives both operands one dtype and shape. With `floating`, integers become float32."""
     if isinstance(a, Tensor):
         x = a._array
-        shape = x.shape
+        shape, dtype = x.shape, x.dtype
         if isinstance(b, Tensor):
             y = b._array
+            is_alike = dtype is y.dtype and (not floating or dtype.char in FLOATS)
             if shape != y.shape:
                 shape = common_shape(op, shape, y.shape)
-                if x.dtype == y.dtype and x.dtype.char in FLOATS:
+                if is_alike:
                     return broadcast(op, a, shape), broadcast(op, b, shape)
-            elif x.dtype == y.dtype and (not floating or x.dtype.char in FLOATS):
+            elif is_alike:
                 return a, b
-        elif (type(b) in (float, int) and x.dtype.char in FLOATS) or (
-            type(b) is int and x.dtype.kind == "i" and not floating
-        ):
-            return a, constant(op, b, x.dtype, shape, x.device)
+        elif (type(b) is float or type(b) is int) and dtype.char in FLOATS:
+            return a, repeated(b, dtype, shape, x.device)
+        elif type(b) is int and dtype.kind == "i" and not floating:
+            return a, constant(op, b, dtype, shape, x.device)
     else:
         if not isinstance(b, Tensor):
             checks.tensors(op, input=a)

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Literal
 
-from ferrule._autograd.tape import Gradients, Needs, needs_grad, record
+from ferrule._autograd.tape import Gradients, Needs, needs_grad, record, record_product
 from ferrule._core import checks
 from ferrule._core.dispatch import dispatch
 from ferrule._core.strides import follow_layout
@@ -114,8 +114,7 @@ def mul(input: Operand, other: Operand) -> Tensor:
     if a._array.dtype.char in HALVES and _rounds_badly(a.dtype, input, other):
         return _in_float32(mul, a.dtype, input, other)
     (out,) = dispatch("binary", "mul", a, b)
-    saved = (a if needs_grad(b) else None, b if needs_grad(a) else None)
-    return record("mul", out, (a, b), _mul_backward, saved)
+    return record_product("mul", out, (a, b), _mul_backward)
 
 
 def _div_backward(grad: Tensor, needs: Needs, a: Tensor, b: Tensor) -> Gradients:
@@ -197,16 +196,12 @@ def pow(input: Operand, exponent: Operand) -> Tensor:
             grad * where((x == 0) & (y >= 0), 0, x**y * x.log()) if needs[1] else None,
         )
 
-    if (
-        type(exponent) is int
-        and exponent == 3
-        and (found := chains.arguments(input, RECIPES["pow"](3)))
-    ):
+    if type(exponent) is int and (found := chains.arguments(input, RECIPES["pow"](exponent))):
         return dispatch("chain", *found)[0]
     a, b = align("pow", ranged(input), ranged(exponent))
     checks.not_bool("pow", a)
     power = None if isinstance(exponent, Tensor) else checks.scalar("pow", exponent)
-    if power is not None and power < 0 and a.dtype.char not in FLOATS:
+    if power is not None and power < 0 and a._array.dtype.char not in FLOATS:
         raise RuntimeError(f"pow: {a.dtype} cannot hold a power of {power}; convert with .float()")
     if power in _ROOTS and a._array.dtype.char in FLOATS:
         (out,) = dispatch("unary", _ROOTS[power], a)

@@ -129,7 +129,7 @@ def constant_pad(input: Tensor, pad: Sequence[int], value: Scalar = 0) -> Tensor
         "pad", checks.fitting("pad", value, array.dtype), array.dtype, tuple(sizes), array.device
     )
     (out,) = dispatch("copy", filler, array.dtype, order_of(array.strides))
-    out._storage.is_row_major_in_pytorch = are_unpermuted([input])
+    out._storage.is_plain = out._storage.is_row_major_in_pytorch = are_unpermuted([input])
     dispatch(
         "copy_", *dispatch("index", out, tuple(targets)), *dispatch("index", input, tuple(sources))
     )

@@ -126,7 +126,7 @@ def merge_twins(input: Tensor) -> None:
         if storage is not keeper and storage.linked is not None:
             storage.linked.discard(storage)
         storage.twins = storage.origin = storage.owner = None
-    keeper.layout = new.shape, new.strides
+    keeper.layout, keeper.is_plain = (new.shape, new.strides), False
 
 
 def make_row_major(input: Tensor) -> None:

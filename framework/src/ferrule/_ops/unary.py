@@ -11,9 +11,9 @@ from ferrule._autograd.grad_mode import is_grad_enabled
 from ferrule._autograd.tape import Gradients, Needs, record
 from ferrule._core import checks
 from ferrule._core.dispatch import dispatch
-from ferrule._core.sparse import is_sparse
+from ferrule._core.sparse import SparseArray, is_sparse
 from ferrule._core.tensor import Tensor
-from ferrule._dtypes import FLOATS
+from ferrule._dtypes import FLOATS, float32
 from ferrule._ops.autocast import ranged
 from ferrule._ops.copies import cast, clone
 from ferrule._ops.operands import floating, widened
@@ -67,7 +67,8 @@ def _named(function: Function, name: str, doc: str) -> Function:
 def _signed(op: str, input: Tensor) -> Tensor:
     if not isinstance(input, Tensor):
         checks.tensors(op, input=input)
-    checks.not_bool(op, input)
+    if input._array.dtype.kind == "b":
+        checks.not_bool(op, input)
     return input
 
 
@@ -111,16 +112,18 @@ def _define(
     accept: Callable[[str, Tensor], Tensor] = floating,
 ) -> Function:
     slope = partial(chained, rule) if isinstance(rule, str) else rule
+    saves_output = saves == "output"
 
     def backward(grad: Tensor, _: Needs, saved: Tensor) -> Gradients:
-        if is_sparse(grad) and is_sparse(saved):
+        if type(grad._array) is SparseArray and is_sparse(saved):
             return (grad._at_entries(name, slope, saved),)
         return (slope(grad, saved),)
 
     def function(input: Tensor) -> Tensor:
-        input = accept(name, input)
+        if not isinstance(input, Tensor) or input._array.dtype is not float32:  # All take that.
+            input = accept(name, input)
         (out,) = dispatch("unary", name, input)
-        return record(name, out, (input,), backward, (out if saves == "output" else input,))
+        return record(name, out, (input,), backward, (out if saves_output else input,))
 
     return _named(function, name, doc)
 
@@ -132,7 +135,7 @@ def flat(grad: Tensor, _: Needs) -> Gradients:
 
 def _rounding(name: str, doc: str) -> Function:
     def function(input: Tensor) -> Tensor:
-        if _signed(name, input).dtype.char not in FLOATS:
+        if _signed(name, input)._array.dtype.char not in FLOATS:
             return clone(input)
         return record(name, dispatch("unary", name, input)[0], (input,), flat)
 
@@ -210,10 +213,14 @@ def round(input: Tensor, *, decimals: int = 0) -> Tensor:
     return cast(rounded, input.dtype)
 
 
+def _neg_backward(grad: Tensor, _: Needs) -> Gradients:
+    return (neg(grad),)
+
+
 def neg(input: Tensor) -> Tensor:
     """-input."""
     (out,) = dispatch("unary", "neg", _signed("neg", input))
-    return record("neg", out, (input,), lambda grad, _: (neg(grad),))
+    return record("neg", out, (input,), _neg_backward)
 
 
 def sign(input: Tensor) -> Tensor:

@@ -11,7 +11,15 @@ from ferrule._core import checks
 from ferrule._core.dispatch import dispatch
 from ferrule._core.strides import strides_in_pytorch
 from ferrule._core.tensor import Tensor
-from ferrule._layout import Key, MemoryFormat, Shape, broadcast_shape, is_dense, view_strides
+from ferrule._layout import (
+    Key,
+    MemoryFormat,
+    Shape,
+    broadcast_shape,
+    is_row_major,
+    row_major_strides,
+    view_strides,
+)
 from ferrule._ops import copies
 from ferrule._ops.aliasing import linked_copy, stand_in
 from ferrule._ops.copies import contiguous_format
@@ -66,14 +74,33 @@ def _view(input: Tensor, shape: Shape) -> Tensor:
 
 def reshaped(input: Tensor, shape: Shape) -> Tensor:
     """`reshape` within an op, for a shape that is known to fit. It copies only if it must."""
-    return _view(input if can_view(input, shape) else copies.contiguous(input), shape)
+    array = input._array
+    if (before := array.shape) == shape:
+        return input
+    is_view = view_strides(before, array.strides, shape, array.dtype.itemsize) is not None
+    return _view(input if is_view else copies.contiguous(input), shape)
+
+
+def _can_view_here_and_in_pytorch(input: Tensor, shape: Shape) -> tuple[bool, bool | None]:
+    """The second is None if PyTorch has our strides."""
+    array = input._array
+    sizes, strides, unit = array.shape, array.strides, array.dtype.itemsize
+    return _can_view_both(sizes, strides, input._storage.layout, shape, unit)
+
+
+@functools.lru_cache(maxsize=4096)
+def _can_view_both(
+    sizes: Shape, strides: Shape, owner: tuple[Shape, Shape] | None, shape: Shape, unit: int
+) -> tuple[bool, bool | None]:
+    there = row_major_strides(strides, *(owner or (sizes, strides)), unit)
+    is_view = view_strides(sizes, strides, shape, unit) is not None
+    return is_view, None if there is None else view_strides(sizes, there, shape, unit) is not None
 
 
 def _reshape(input: Tensor, shape: Shape) -> Tensor:
-    is_view = can_view(input, shape)
-    is_view_there = (
-        is_view if strides_in_pytorch(input) is None else _row_major_can_view(input, shape)
-    )
+    is_view, is_view_there = _can_view_here_and_in_pytorch(input, shape)
+    if is_view_there is None:
+        is_view_there = is_view
     if is_view and is_view_there:
         return _view(input, shape)
     if is_view != is_view_there and not input._storage.is_row_major_in_pytorch:
@@ -86,8 +113,8 @@ def _reshape(input: Tensor, shape: Shape) -> Tensor:
 def contiguous(input: Tensor, memory_format: MemoryFormat = contiguous_format) -> Tensor:
     """The tensor itself if it is dense and row-major, or else a copy that is."""
     if memory_format is contiguous_format and input._storage.is_row_major_in_pytorch:
-        strides, order = strides_in_pytorch(input), range(input.ndim)
-        if strides and is_dense(input.shape, strides, order, input.dtype.itemsize):
+        strides, array = strides_in_pytorch(input), input._array
+        if strides and is_row_major(array.shape, strides, array.dtype.itemsize):
             return input if input.is_contiguous() else stand_in(input)
     return copies.laid_out(input, memory_format)
 
@@ -99,22 +126,16 @@ def _may_be_channels_last(input: Tensor) -> bool:
     return input.ndim > 2 and 0 < min(strides) < strides[-1]
 
 
-def _row_major_can_view(input: Tensor, shape: Shape) -> bool:
-    strides, size = strides_in_pytorch(input), input.dtype.itemsize
-    return strides is None or view_strides(input.shape, strides, shape, size) is not None
-
-
 def view(input: Tensor, *shape: int | Sequence[int]) -> Tensor:
     """The same memory in another shape, in which one size may be -1."""
     resolved = _resolve("view", input, shape)
-    if can_view(input, resolved):
-        if not _row_major_can_view(input, resolved):  # So PyTorch has our layout.
+    is_view, is_view_there = _can_view_here_and_in_pytorch(input, resolved)
+    if is_view:
+        if is_view_there is False:  # So PyTorch has our layout.
             copies.keep_layout(input)
         return _view(input, resolved)
     # `x.view(len(x), -1)` after a convolution must work.
-    if _may_be_channels_last(input) or (
-        strides_in_pytorch(input) and _row_major_can_view(input, resolved)
-    ):
+    if is_view_there or _may_be_channels_last(input):
         return _view(stand_in(input), resolved)
     raise RuntimeError(
         f"view: shape {input.shape} with strides {input.stride()} cannot be viewed as {resolved}; "
@@ -153,8 +174,9 @@ def unflatten(input: Tensor, dim: int, sizes: Sequence[int]) -> Tensor:
 def squeeze(input: Tensor, dim: int | Sequence[int] | None = None) -> Tensor:
     """Drops each dimension of size 1, or each of those that `dim` names."""
     checks.tensors("squeeze", input=input)
-    dims = range(input.ndim) if dim is None else checks.dims("squeeze", dim, input.ndim)
-    return _view(input, tuple(n for d, n in enumerate(input.shape) if n != 1 or d not in dims))
+    shape = input._array.shape
+    dims = range(len(shape)) if dim is None else checks.dims("squeeze", dim, len(shape))
+    return _view(input, tuple([n for d, n in enumerate(shape) if n != 1 or d not in dims]))
 
 
 def unsqueeze(input: Tensor, dim: int) -> Tensor:
@@ -172,6 +194,7 @@ def permuted(input: Tensor, dims: Shape) -> Tensor:
         return (permuted(grad, tuple(map(dims.index, range(len(dims))))),)
 
     (out,) = dispatch("permute", input, dims)
+    out._storage.is_plain = False
     return record_view("permute", out, input, lambda x: permuted(x, dims), backward)
 
 
@@ -179,10 +202,15 @@ def permute(input: Tensor, *dims: int | Sequence[int]) -> Tensor:
     """Dimension i of the result is dimension dims[i] of `input`."""
     checks.tensors("permute", input=input)
     asked = checks.integers("permute", "dims", dims)
-    order = tuple(checks.dim("permute", dim, input.ndim) for dim in asked)
-    if sorted(order) != list(range(input.ndim)):
-        raise RuntimeError(f"permute: {asked} does not name each of {input.ndim} dimensions once")
-    return permuted(input, order)
+    return permuted(input, _order(asked, len(input._array.shape)))
+
+
+@functools.lru_cache(maxsize=1024)
+def _order(asked: Shape, rank: int) -> Shape:
+    order = tuple(checks.dim("permute", dim, rank) for dim in asked)
+    if sorted(order) != list(range(rank)):
+        raise RuntimeError(f"permute: {asked} does not name each of {rank} dimensions once")
+    return order
 
 
 def transpose(input: Tensor, dim0: int, dim1: int) -> Tensor:
@@ -206,38 +234,50 @@ def t(input: Tensor) -> Tensor:
 def movedim(input: Tensor, source: int | Sequence[int], destination: int | Sequence[int]) -> Tensor:
     """Moves some dimensions to new places. The others keep their order."""
     checks.tensors("movedim", input=input)
-    old, new = (checks.dims("movedim", dims, input.ndim) for dims in (source, destination))
+    rank = len(input._array.shape)
+    old, new = checks.dims("movedim", source, rank), checks.dims("movedim", destination, rank)
     if len(old) != len(new):
         raise RuntimeError(f"movedim: source {source} and destination {destination} must pair up")
+    return permuted(input, _moved(old, new, rank))
+
+
+@functools.lru_cache(maxsize=1024)
+def _moved(old: Shape, new: Shape, rank: int) -> Shape:
     moved = dict(zip(new, old, strict=True))
-    others = (dim for dim in range(input.ndim) if dim not in old)
-    return permuted(
-        input, tuple(moved[d] if d in moved else next(others) for d in range(input.ndim))
-    )
+    others = (dim for dim in range(rank) if dim not in old)
+    return tuple(moved[d] if d in moved else next(others) for d in range(rank))
 
 
 def expand(input: Tensor, *sizes: int | Sequence[int]) -> Tensor:
     """Repeats dimensions of size 1 without copying. A size of -1 keeps that dimension."""
     asked = checks.integers("expand", "sizes", sizes)
-    new = len(asked) - input.ndim
+    before = input._array.shape
+    new = len(asked) - len(before)
     shape = tuple(
-        input.shape[d - new] if n == -1 and d >= new >= 0 else n for d, n in enumerate(asked)
+        [before[d - new] if n == -1 and d >= new >= 0 else n for d, n in enumerate(asked)]
     )
-    return _view(input, shape) if shape == input.shape else broadcast("expand", input, shape)
+    return _view(input, shape) if shape == before else broadcast("expand", input, shape)
+
+
+@functools.lru_cache(maxsize=4096)
+def _repeated_dims(before: Shape, shape: Shape) -> Shape | None:
+    """None if `before` does not broadcast to `shape`."""
+    if broadcast_shape(before, shape) != shape or min(shape, default=0) < 0:
+        return None
+    aligned = (1,) * (len(shape) - len(before)) + before
+    return tuple(dim for dim, size in enumerate(shape) if size != aligned[dim])
 
 
 def broadcast(op: str, input: Tensor, shape: Shape) -> Tensor:
     before = input._array.shape
     if before == shape:
         return input
-    aligned = (1,) * (len(shape) - len(before)) + before
-    if broadcast_shape(before, shape) != shape or (shape and min(shape) < 0):
+    if (repeated := _repeated_dims(before, shape)) is None:
         raise RuntimeError(f"{op}: shape {before} does not broadcast to {shape}")
-    if aligned == shape:
+    if not repeated:
         return _view(input, shape)
 
     def backward(grad: Tensor, _: Needs) -> Gradients:
-        repeated = [dim for dim, size in enumerate(shape) if size != aligned[dim]]
         return (reshaped(grad.sum(repeated), before),)
 
     (out,) = dispatch("expand", input, shape)
@@ -260,9 +300,15 @@ def broadcast_tensors(*tensors: Tensor) -> tuple[Tensor, ...]:
     return tuple(expand(one, shape) for one in tensors)
 
 
+@functools.lru_cache(maxsize=4096)
+def whole_key(shape: Shape) -> Key:
+    return tuple(slice(0, size, 1) for size in shape)
+
+
 def key_along(shape: Shape, dim: int, place: int | slice) -> Key:
     """Takes `place` of one dimension, and all of the others."""
-    return tuple(place if one == dim else slice(0, size, 1) for one, size in enumerate(shape))
+    whole = whole_key(shape)
+    return (*whole[:dim], place, *whole[dim + 1 :])
 
 
 def subview(input: Tensor, key: Key) -> Tensor:
@@ -270,12 +316,12 @@ def subview(input: Tensor, key: Key) -> Tensor:
     shape = input._array.shape
 
     def backward(grad: Tensor, _: Needs) -> Gradients:
-        return (linear_op("index", grad, embedded, lambda x: dispatch("index", x, key)),)
+        def embedded(part: Tensor) -> tuple[Tensor]:
+            (whole,) = dispatch("full", shape, part._array.dtype, 0, device=part._array.device)
+            dispatch("copy_", *dispatch("index", whole, key), part)
+            return (whole,)
 
-    def embedded(part: Tensor) -> tuple[Tensor]:
-        (whole,) = dispatch("full", shape, part.dtype, 0, device=part._array.device)
-        dispatch("copy_", *dispatch("index", whole, key), part)
-        return (whole,)
+        return (linear_op("index", grad, embedded, lambda x: dispatch("index", x, key)),)
 
     (out,) = dispatch("index", input, key)
     return record_view("index", out, input, lambda x: subview(x, key), backward)
@@ -291,7 +337,8 @@ def position(op: str, index: int, size: int) -> int:
 def select(input: Tensor, dim: int, index: int) -> Tensor:
     """One slice along `dim`, without that dimension."""
     checks.tensors("select", input=input)
-    dim, shape = checks.real_dim("select", dim, input.ndim), input.shape
+    shape = input._array.shape
+    dim = checks.real_dim("select", dim, len(shape))
     place = position("select", checks.integer("select", "index", index), shape[dim])
     return subview(input, key_along(shape, dim, place))
 
@@ -299,7 +346,8 @@ def select(input: Tensor, dim: int, index: int) -> Tensor:
 def narrow(input: Tensor, dim: int, start: int, length: int) -> Tensor:
     """`length` slices along `dim`, from `start` on."""
     checks.tensors("narrow", input=input)
-    dim, shape = checks.real_dim("narrow", dim, input.ndim), input.shape
+    shape = input._array.shape
+    dim = checks.real_dim("narrow", dim, len(shape))
     first, length = checks.integers("narrow", "start and length", (start, length))
     first += shape[dim] if first < 0 else 0
     if not 0 <= first <= first + length <= shape[dim]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import operator
 import sys
 from collections.abc import Callable, Hashable
@@ -10,11 +9,12 @@ from typing import Any
 
 import numpy as np
 
+from ferrule import _native
 from ferrule._backends.base import HostArray
 from ferrule._backends.reference import ReferenceBackend
 from ferrule._backends.reference.arrays import quiet
 from ferrule._dtypes import DType, Scalar, float32
-from ferrule._layout import Order, Shape, dense_layout
+from ferrule._layout import Order, Shape, order_of
 from ferrule._modes import modes
 from ferrule._native import Kernels, Memory, release_cached_memory, uses_winograd
 
@@ -22,13 +22,6 @@ _LARGEST = sys.maxsize // 2
 NATIVE_FLOATS = "feE"
 _MANY = 1 << 16  # elements, which are worth sharing among threads
 _COPY = (("copy", 0, 0, ()),)
-
-
-@functools.lru_cache(maxsize=4096)
-def _is_plain(shape: Shape, order: Order | None, unit: int) -> bool:
-    """Whether it is row-major, and too small for our allocator to keep. NumPy is quicker then."""
-    size, strides = dense_layout(shape, order, unit)
-    return 0 < size < 4096 and strides == dense_layout(shape, None, unit)[1]
 
 
 @quiet
@@ -60,9 +53,24 @@ class CpuArrays(ReferenceBackend):
         release_cached_memory()
 
     def empty(self, shape: Shape, dtype: DType, order: Order | None = None) -> HostArray:
-        if modes.allocator or not _is_plain(shape, order, dtype.itemsize):
-            return super().empty(shape, dtype, order)
-        return np.empty(shape, dtype)
+        if modes.allocator is None:
+            try:
+                return _native.empty(shape, dtype, order or ())
+            except (MemoryError, OverflowError, TypeError):
+                pass  # The other way names the size, and takes whatever stands for a dtype.
+        return super().empty(shape, dtype, order)
+
+    def _like(self, x: HostArray, other: HostArray, dtype: DType) -> HostArray:
+        """New memory that is laid out as `x`, or as `other` if `x` is broadcast."""
+        if modes.allocator is None:
+            try:
+                return _native.empty_like(x, other, dtype)
+            except MemoryError:
+                pass
+        return self.empty(x.shape, dtype, order_of(other.strides if 0 in x.strides else x.strides))
+
+    def expand(self, x: HostArray, shape: Shape) -> HostArray:
+        return _native.expand(x, shape)
 
     def full(self, shape: Shape, dtype: DType, value: Scalar) -> HostArray:
         out = self.empty(shape, dtype)
@@ -82,7 +90,7 @@ class CpuArrays(ReferenceBackend):
         kinds = source.dtype.char + target.dtype.char
         if kinds.strip(NATIVE_FLOATS) or not (source.flags.aligned and source.dtype.isnative):
             self.launch(_assign, target, source)
-        elif kinds != "ff" or not self.kernels.map("copy", source, None, target):
+        elif kinds != "ff" or not self.kernels.map("copy", source, source, target):
             self.kernels.map_halves("copy", source, None, target)
 
     def _dense(self, x: HostArray, order: Order | None = None) -> HostArray:

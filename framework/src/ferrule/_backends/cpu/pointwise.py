@@ -6,7 +6,6 @@ from ferrule._backends.base import HostArray, Links, implements
 from ferrule._backends.cpu.arrays import NATIVE_FLOATS, CpuArrays
 from ferrule._backends.reference.arrays import widened
 from ferrule._dtypes import float32
-from ferrule._layout import order_of
 
 _ACTIVATIONS = ("relu", "sigmoid", "tanh", "silu", "gelu", "gelu_tanh")
 _GRADIENTS = frozenset(f"{op}_backward" for op in _ACTIVATIONS)
@@ -21,30 +20,32 @@ _NATIVE = _GRADIENTS.union(
 class CpuPointwise(CpuArrays):
     chained_functions = _NATIVE
 
-    def _like(self, x: HostArray) -> HostArray:
-        return self.empty(x.shape, float32, order_of(x.strides))
-
     def unary(self, op: str, x: HostArray) -> HostArray:
-        if op not in _NATIVE or (kind := x.dtype.char) not in NATIVE_FLOATS:
+        dtype = x.dtype
+        if op not in _NATIVE or (dtype is not float32 and dtype.char not in NATIVE_FLOATS):
             return super().unary(op, x)
-        out = self.empty(x.shape, x.dtype, order_of(x.strides))
-        (self.kernels.map if kind == "f" else self.kernels.map_halves)(op, x, None, out)
+        out = self._like(x, x, dtype)
+        if dtype is float32:
+            self.kernels.map(op, x, x, out)
+        else:
+            self.kernels.map_halves(op, x, x, out)
         return out
 
     def binary(self, op: str, a: HostArray, b: HostArray) -> HostArray:
-        if op not in _NATIVE or (kind := a.dtype.char) not in NATIVE_FLOATS:
+        dtype = a.dtype
+        if op not in _NATIVE or (dtype is not float32 and dtype.char not in NATIVE_FLOATS):
             return super().binary(op, a, b)
-        # A gradient takes the layout of the forward pass, and a broadcast operand has none to give.
-        first, second = (b, a) if op in _GRADIENTS else (a, b)
-        if 0 in (strides := first.strides):
-            strides = second.strides
-        out = self.empty(a.shape, a.dtype, order_of(strides))
-        (self.kernels.map if kind == "f" else self.kernels.map_halves)(op, a, b, out)
+        # A gradient takes the layout of the forward pass.
+        out = self._like(b, a, dtype) if op in _GRADIENTS else self._like(a, b, dtype)
+        if dtype is float32:
+            self.kernels.map(op, a, b, out)
+        else:
+            self.kernels.map_halves(op, a, b, out)
         return out
 
     @implements(float32)
     def chain(self, links: Links, numbers: tuple[float, ...], *inputs: HostArray) -> HostArray:
-        self.kernels.chain(inputs, numbers, links, out := self._like(inputs[0]))
+        self.kernels.chain(inputs, numbers, links, out := self._like(inputs[0], inputs[0], float32))
         return out
 
     @implements(float32)
@@ -62,7 +63,7 @@ class CpuPointwise(CpuArrays):
     def where(self, condition: HostArray, a: HostArray, b: HostArray) -> HostArray:
         if a.dtype != float32:
             return super().where(condition, a, b)
-        out = self._like(next((x for x in (a, b) if 0 not in x.strides), condition))
+        out = self._like(b, condition, float32) if 0 in a.strides else self._like(a, a, float32)
         self.kernels.choose(condition, a, b, out)
         return out
 
@@ -85,7 +86,7 @@ class CpuPointwise(CpuArrays):
         second: float = 0,
         third: float = 0,
     ) -> HostArray:
-        self.kernels.activate(op, a, x, first, second, third, out := self._like(x))
+        self.kernels.activate(op, a, x, first, second, third, out := self._like(x, x, float32))
         return out
 
     @widened

@@ -32,6 +32,8 @@ class CpuStatistics(CpuArrays):
         """A dense matrix whose columns are the last dimension in `order`."""
         if x is None:
             return None
+        if order == (0, 1):
+            return self._dense(x)
         x = self._dense(x, order)
         return x.reshape(math.prod(x.shape[:-1]), x.shape[-1])
 

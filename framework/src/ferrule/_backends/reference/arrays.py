@@ -7,10 +7,9 @@ from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 import numpy as np
-from numpy.lib.stride_tricks import as_strided
 
 from ferrule._backends.base import Backend, HostArray
-from ferrule._dtypes import BFLOAT16, HALVES, DType, Scalar, float32
+from ferrule._dtypes import HALVES, DType, Scalar, float32
 from ferrule._layout import Key, Order, Shape, order_of
 
 _Kernel = TypeVar("_Kernel", bound=Callable[..., Any])
@@ -24,10 +23,10 @@ def widened(kernel: _Kernel) -> _Kernel:
 
     @functools.wraps(kernel)
     def run(self: Arrays, *args: Any) -> Any:
-        half = args[1 if isinstance(args[0], str) else 0].dtype
-        if half.char not in HALVES:
-            return kernel(self, *args)
+        half = args[1 if type(args[0]) is str else 0].dtype
+        return in_float32(self, args, half) if half.char in HALVES else kernel(self, *args)
 
+    def in_float32(self: Arrays, args: tuple[Any, ...], half: DType) -> Any:
         def convert(x: Any, old: DType, new: DType) -> Any:
             if isinstance(x, tuple) and isinstance(x[0] if x else None, np.ndarray):
                 return tuple(convert(item, old, new) for item in x)
@@ -37,11 +36,6 @@ def widened(kernel: _Kernel) -> _Kernel:
         return convert(kernel(self, *(convert(x, half, float32) for x in args)), float32, half)
 
     return cast(_Kernel, run)
-
-
-@functools.lru_cache(maxsize=4096)
-def _broadcast_strides(shape: Shape, strides: Shape, wider: Shape) -> Shape:
-    return np.broadcast_to(as_strided(np.empty(1), shape, strides), wider).strides
 
 
 class Arrays(Backend[HostArray]):
@@ -84,8 +78,4 @@ class Arrays(Backend[HostArray]):
         return x.reshape(shape, copy=False)
 
     def expand(self, x: HostArray, shape: Shape) -> HostArray:
-        # broadcast_to is slow to start. No buffer can hold bfloat16.
-        if x.flags.c_contiguous and x.dtype.char != BFLOAT16 and x.size:
-            strides = _broadcast_strides(x.shape, x.strides, shape)
-            return np.ndarray(shape, x.dtype, x.data.toreadonly(), 0, strides)
         return np.broadcast_to(x, shape)
