@@ -222,7 +222,7 @@ void Gemm::set(float* c, Range rows, Range panels, Range depth, const Epilogue& 
       for (Index d = 0; d < depth_blocks; ++d) {
         const Range depth_block = depth.part(d, depth_blocks);
         const bool last = d == depth_blocks - 1;
-        a_.columns.offsets(depth_block, a_depth);
+        if (depth_blocks > 1 || r + p == 0) a_.columns.offsets(depth_block, a_depth);
         if (!packed_) pack_block(panel_block, depth_block, scratch.data(), panel_floats);
         for (Index i = 0, panel = panel_block.begin; panel < panel_block.end; ++i, ++panel) {
           if (packed_) {

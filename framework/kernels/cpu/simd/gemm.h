@@ -151,8 +151,12 @@ __attribute__((noinline)) void multiply_tiles(const BlockGemm& block, const Band
     if (depth > kShallow && band.to == block.depth) {
       FERRULE_UNROLL
       for (int i = 0; i < Height; ++i) {
-        __builtin_prefetch(c + band.c[row + i], 1);
-        __builtin_prefetch(c + band.c[row + i] + Vectors * kLanes - 1, 1);
+        const Index at = band.c[row + i];
+        FERRULE_UNROLL
+        for (int j = 0; j < Vectors * kLanes; j += 16) {
+          __builtin_prefetch(c + at + j, 1);
+          if (epilogue.residual) __builtin_prefetch(epilogue.residual + at + j);
+        }
       }
     }
     if (block.streamed) {
