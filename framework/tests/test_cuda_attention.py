@@ -53,6 +53,51 @@ def test_each_size_of_head_and_sequence(sizes, causal, dtype, cuda, rng):
 
 
 @each_dtype
+@pytest.mark.parametrize(
+    ("sizes", "causal"),
+    [
+        ((2, 4, 2, 1, 1, 4, 4), False),
+        ((1, 2, 1, 1, 9, 8, 8), True),
+        ((2, 2, 1, 1, 150, 128, 24), False),  # keys in several parts
+        ((1, 1, 1, 1, 300, 12, 64), False),
+    ],
+    ids=str,
+)
+def test_one_query_shares_its_keys_among_blocks(sizes, causal, dtype, launched, rng):
+    check(dtype, rng, sizes, causal=causal)
+    assert launched.count("attention_decode") == 1
+
+
+@each_dtype
+def test_decoding_reads_a_cache_in_place_with_any_mask(dtype, launched, rng):
+    query, cache = (
+        ferrule.tensor(rng.normal(size=shape)).to(getattr(ferrule, dtype))
+        for shape in [(4, 1, 2, 128), (2, 4, 160, 1, 128)]
+    )
+    mask = ferrule.tensor(rng.normal(size=(4, 1, 1, 150))).to(query.dtype)
+    mask[0] = mask[1, ..., :140] = mask[2, ..., 3:] = -np.inf
+    mask[3] = -np.inf if dtype == "float16" else -1e30
+
+    def attend(query, cache, mask):
+        inputs = (x.transpose(1, 2) for x in (query, cache[0, :, :150], cache[1, :, :150]))
+        return F.scaled_dot_product_attention(*inputs, mask, enable_gqa=True)
+
+    out = attend(query.cuda(), cache.cuda(), mask.cuda())
+    assert launched == ["attention_decode"]
+    expected = attend(query.double(), cache.double(), mask.double()).numpy()
+    assert_same({"out": out.cpu().double().numpy()}, {"out": expected}, PRECISION[dtype])
+
+
+@pytest.mark.parametrize("bad", [np.nan, np.inf])
+@pytest.mark.parametrize("place", [0, 70, 149])
+def test_decoding_loses_no_score_that_is_not_finite(bad, place, cuda):
+    query, key = ferrule.ones(1, 1, 1, 128), ferrule.ones(1, 1, 150, 128)
+    value = key.cuda()
+    key[0, 0, place, 5] = bad
+    assert F.scaled_dot_product_attention(query.cuda(), key.cuda(), value).isnan().all()
+
+
+@each_dtype
 def test_masks_that_hide_a_tile_or_a_whole_row(dtype, cuda, rng):
     mask = rng.normal(size=(2, 1, 9, 80))
     mask[:, :, 0] = mask[:, :, 1, :70] = mask[1, :, :, 75:] = -np.inf

@@ -156,6 +156,26 @@ def test_gather_and_scatter_with_repeated_and_negative_indices(dim, dtype, check
         check("scatter_", x, dim, index, rng.integers(3, size=shape).astype(dtype), add, "op")
 
 
+@each("dtype", [np.bool_, np.int8, np.int64, *FLOATS])
+@each("dim", [0, 1])
+@each("length", [257, 512, 1100])
+def test_a_scatter_adds_long_runs_of_one_index_in_chunks(length, dim, dtype, check, launched, rng):
+    index = rng.choice(4, (3, length), p=[0.8, 0.15, 0.04, 0.01])
+    index[0] = 2
+    target, source = (rng.integers(-2, 3, (3, n)).astype(dtype) for n in (4, length))
+    arrays = [x if dim else x.T for x in (target, index, source)]
+    check("scatter_", arrays[0], dim, *arrays[1:], True, "op")
+    assert launched[-2].startswith("sum_chunks")
+
+
+def test_the_gradient_of_an_embedding_that_nearly_every_token_shares(cuda, rng):
+    tokens, grad = rng.choice(3, 3000, p=[0.98, 0.02, 0]), rng.integers(-9, 10, (3000, 5))
+    table = ferrule.zeros(3, 5, device=cuda, requires_grad=True)
+    rows = ferrule.nn.functional.embedding(ferrule.tensor(tokens, device=cuda), table)
+    rows.backward(ferrule.tensor(grad).float().cuda())
+    assert table.grad.tolist() == [grad[tokens == row].sum(0).tolist() for row in range(3)]
+
+
 @each("dtype", [np.int64, *FLOATS])
 @each("sizes", [(3, 4, 5), (1, 4, 1), (3, 1, 5), (3, 0, 5), (0, 4, 5)])
 def test_products_of_thin_and_empty_matrices(sizes, dtype, check, rng):
@@ -189,6 +209,19 @@ def test_convolutions_in_several_runs_of_patches(channels, window, dtype, check,
     check("conv2d", x, weight, bias, window, groups)
     check("conv2d_input_grad", grad, weight, window, groups, size)
     check("conv2d_weight_grad", grad, x, window, groups)
+
+
+@each("dtype", [np.float16, np.float32])
+@each("window", WINDOWS)
+@each("channels", [3, 12])
+def test_a_depthwise_weight_gradient_writes_no_patches(
+    channels, window, dtype, both, launched, rng
+):
+    x = rng.integers(-2, 3, (3, channels, 13, 14)).astype(dtype)
+    grad = rng.integers(-2, 3, (3, channels, *window.output_size((13, 14)))).astype(dtype)
+    actual, expected = both("conv2d_weight_grad", grad, x, window, channels)
+    assert actual[0].tolist() == expected[0].tolist()
+    assert set(launched) == {"copy", "depthwise_grad_1" if channels % 4 else "depthwise_grad_4"}
 
 
 @each("dtype", FLOATS)

@@ -3,6 +3,7 @@
 // A block owns 128 rows of one result, and all the rows of the other side stream past them. So
 // nothing is added from two blocks, and results repeat bit for bit. A head that is wider than D
 // has a block for each D columns of the result, and each of those computes the scores.
+#include "columns.cuh"
 #include "team.cuh"
 #include "tiles.cuh"
 
@@ -156,6 +157,85 @@ __device__ void forward(const Attention& a, Floats out, float* peaks, float* sha
     }
     const auto o = head_of<Element>(out, a.out, t.n, t.head, a.queries, a.width);
     store_rows<Cores>(o, t.top, t.left, total, share);
+  }
+}
+
+// Four columns of a sum of values, the sum of their weights, and the score whose weight is 1.
+struct Blend : Pack<6> {
+  __device__ float& weight() { return of[4]; }
+  __device__ float& peak() { return of[5]; }
+
+  __device__ void merge(Blend other) {
+    if (other.weight() == 0) return;
+    const float highest = weight() == 0 ? other.peak() : fmaxf(peak(), other.peak());
+    const float keep = weight() == 0 ? 0 : fast_exp(peak() - highest);
+    const float take = fast_exp(other.peak() - highest);
+    UNROLLED(k, 5) of[k] = of[k] * keep + other[k] * take;
+    peak() = highest;
+  }
+};
+
+// `load`, in two steps. Widening one pack before asking for the next would wait for each in turn.
+__device__ inline Words<4> fetch(Floats x, Index i) {
+  if (x.type == Type::kFloat) return reinterpret_cast<const Words<4>&>(x.at<float>(i));
+  const auto halves = reinterpret_cast<const Words<2>&>(x.at<short>(i));
+  return {{halves.of[0], halves.of[1]}};
+}
+
+__device__ inline float element(Type type, Words<4> words, int k) {
+  return type == Type::kFloat ? __uint_as_float(words.of[k])
+                              : widen(type, words.of[k / 2] >> k % 2 * 16);
+}
+
+// One query for each head, as in decoding. Reading the keys and values bounds its speed, so they
+// are shared out among all the blocks. A strip is a head, and `c.lanes` threads take each key.
+KERNEL attention_decode(Columns c, float* partials, Attention a, Floats out, float* peaks,
+                        float* shares, Floats query, Floats key, Floats value, Floats mask,
+                        float scale) {
+  constexpr int kKeys = 4;  // at a time, so that several loads are under way
+  const int lanes = int(c.lanes), lines = kBlock / lanes, keys = int(c.rows);
+  const int line = threadIdx.x / lanes, column = threadIdx.x % lanes * 4;
+  FOR_EACH_BLOCK(task, c.strips * c.parts) {
+    const Index part = task / c.strips, strip = task - part * c.strips;
+    const Index n = strip / a.heads, head = strip - n * a.heads, key_head = head / a.group;
+    const auto start = [&](const Strides& x, Index h) { return n * x.batch + h * x.head; };
+    const auto read = [&](Floats x, const Strides& strides, Index h, int row, Index columns) {
+      return column < columns && row < keys
+                 ? fetch(x, start(strides, h) + row * strides.row + column)
+                 : Words<4>{};
+    };
+    const Words<4> words = read(query, a.query, head, 0, a.depth);
+    Pack<4> q;
+    UNROLLED(k, 4) q[k] = element(query.type, words, k);
+    Blend state = {};
+    ROLLED for (int first = int(part) * lines * kKeys; first < keys;
+                first += int(c.parts) * lines * kKeys) {
+      Words<4> ks[kKeys], vs[kKeys];
+      UNROLLED(j, kKeys) {
+        ks[j] = read(key, a.key, key_head, first + j * lines + line, a.depth);
+        vs[j] = read(value, a.value, key_head, first + j * lines + line, a.width);
+      }
+      UNROLLED(j, kKeys) {
+        const int row = first + j * lines + line;
+        float score = 0;
+        UNROLLED(k, 4) score += q[k] * element(key.type, ks[j], k);
+        ROLLED for (int distance = lanes / 2; distance > 0; distance /= 2) {
+          score += __shfl_xor_sync(0xffffffff, score, distance);
+        }
+        if (row >= keys) continue;
+        score = score * scale + mask.value_or(start(a.mask, head) + row * a.mask_column, 0);
+        if (score == -INFINITY) continue;
+        Blend one = {{{0, 0, 0, 0, 1, score}}};
+        UNROLLED(k, 4) one[k] = element(value.type, vs[j], k);
+        state.merge(one);
+      }
+    }
+    if (!merge_parts(state, c, partials, strip, part) || line != 0) continue;
+    const float share = state.weight() == 0 ? 0 : 1 / state.weight();
+    if (column < a.width) UNROLLED(k, 4) out.set(strip * a.width + column + k, state[k] * share);
+    if (column != 0) continue;
+    peaks[strip] = state.peak();
+    shares[strip] = share;
   }
 }
 

@@ -39,12 +39,35 @@ __device__ inline bool is_last(unsigned* ticket, unsigned parts) {
   return last;
 }
 
+// Whether this block's first `lanes` threads now have the whole strip's results. `partials` has
+// room for a State for each strip, part and lane.
+template <class State, class Place>
+__device__ bool merge_parts(State& state, const Columns& c, volatile float* partials, Place strip,
+                            Place part) {
+  constexpr int kFloats = sizeof(State) / sizeof(float);
+  const unsigned lanes = unsigned(c.lanes), parts = unsigned(c.parts);
+  const unsigned lane = threadIdx.x % lanes, line = threadIdx.x / lanes, lines = kBlock / lanes;
+  merge_within_block(state, lanes);
+  if (parts == 1) return true;
+  const auto slot = [&](Index p) {
+    return partials + ((strip * parts + p) * lanes + lane) * kFloats;
+  };
+  if (line == 0) UNROLLED(k, kFloats) slot(part)[k] = state[k];
+  if (!is_last(c.tickets + strip, parts)) return false;
+  state = {};
+  ROLLED for (unsigned p = line; p < parts; p += lines) {
+    State other;
+    UNROLLED(k, kFloats) other[k] = slot(p)[k];
+    state.merge(other);
+  }
+  merge_within_block(state, lanes);
+  return true;
+}
+
 // Calls start(column) for a function add(state, row), and at the end finish(state, column).
-// `partials` has room for a State for each strip, part and lane.
 template <int W, class State, class Start, class Finish>
 __device__ void down_columns(const Columns& c, volatile float* partials, Start start,
                              Finish finish) {
-  constexpr int kFloats = sizeof(State) / sizeof(float);
   const unsigned lanes = unsigned(c.lanes), parts = unsigned(c.parts);
   const unsigned lane = threadIdx.x % lanes, line = threadIdx.x / lanes, lines = kBlock / lanes;
   FOR_EACH_BLOCK(task, c.strips * c.parts) {
@@ -58,21 +81,7 @@ __device__ void down_columns(const Columns& c, volatile float* partials, Start s
         add(state, row);
       }
     }
-    merge_within_block(state, lanes);
-    if (parts > 1) {
-      const auto slot = [&](Index p) {
-        return partials + ((strip * parts + p) * lanes + lane) * kFloats;
-      };
-      if (line == 0) UNROLLED(k, kFloats) slot(part)[k] = state[k];
-      if (!is_last(c.tickets + strip, parts)) continue;
-      state = {};
-      ROLLED for (unsigned p = line; p < parts; p += lines) {
-        State other;
-        UNROLLED(k, kFloats) other[k] = slot(p)[k];
-        state.merge(other);
-      }
-      merge_within_block(state, lanes);
-    }
+    if (!merge_parts(state, c, partials, strip, part)) continue;
     if (line == 0 && column < c.columns) finish(state, column);
   }
 }

@@ -21,15 +21,33 @@ KERNEL resolve(Walk<2> walk, Index* out, const Index* index, Index size, RangeCh
 
 // The resolved indices come sorted, in rows of `length`, with the position that each came from.
 // Of equal ones the last does the work of all, so the result needs no atomics and repeats bit for
-// bit. The walk is over source, target and the sorted indices.
+// bit. The walk is over source, target, the sorted indices and the sums of chunks of those.
 struct Scatter {
-  Walk<3> walk;
-  Index length, source_step, target_step;
+  Walk<4> walk;
+  Index length, chunk;  // The latter is a power of two.
+  Index source_step, target_step, sums_step;
 };
 
+// Adds up each chunk whose indices are all equal, so that one thread need not add all of a long
+// run. The walk is over the chunks, and has the first index of each.
 template <class T>
-__device__ void scatter(const Scatter& s, Buffer<T> target, Buffer<T> source, const Index* indices,
-                        const Index* positions, bool add) {
+__device__ void sum_chunks(const Scatter& s, Buffer<T> sums, Buffer<T> source, const Index* indices,
+                           const Index* positions) {
+  FOR_EACH_THREAD(i, s.walk.count) {
+    const auto at = s.walk[i];
+    if (indices[at[2]] != indices[at[2] + s.chunk - 1]) continue;
+    T total = -T(0);
+    for (Index j = at[2]; j < at[2] + s.chunk; ++j) {
+      total += source[at[0] + positions[j] * s.source_step];
+    }
+    sums.set(at[3], total);
+  }
+}
+
+// `sums` may be absent.
+template <class T>
+__device__ void scatter(const Scatter& s, Buffer<T> target, Buffer<T> source, Buffer<T> sums,
+                        const Index* indices, const Index* positions, bool add) {
   FOR_EACH_THREAD(i, s.walk.count) {
     const auto at = s.walk[i];
     const Index index = indices[at[2]], row = at[2] - at[2] % s.length;
@@ -38,7 +56,12 @@ __device__ void scatter(const Scatter& s, Buffer<T> target, Buffer<T> source, co
     T value = source[at[0] + positions[at[2]] * s.source_step];
     if (add) {
       ROLLED for (Index j = at[2] - 1; j >= row && indices[j] == index; --j) {
-        value += source[at[0] + positions[j] * s.source_step];
+        if (sums && ((j + 1 - row) & (s.chunk - 1)) == 0 && indices[j + 1 - s.chunk] == index) {
+          j -= s.chunk - 1;
+          value += sums[at[3] + (j - row) / s.chunk * s.sums_step];
+        } else {
+          value += source[at[0] + positions[j] * s.source_step];
+        }
       }
       value += target[place];
     }
@@ -46,10 +69,14 @@ __device__ void scatter(const Scatter& s, Buffer<T> target, Buffer<T> source, co
   }
 }
 
-#define SCATTER(T)                                                                        \
-  KERNEL scatter_##T(Scatter s, Buffer<T> target, Buffer<T> source, const Index* indices, \
-                     const Index* positions, int add) {                                   \
-    scatter(s, target, source, indices, positions, add);                                  \
+#define SCATTER(T)                                                                         \
+  KERNEL sum_chunks_##T(Scatter s, Buffer<T> sums, Buffer<T> source, const Index* indices, \
+                        const Index* positions) {                                          \
+    sum_chunks(s, sums, source, indices, positions);                                       \
+  }                                                                                        \
+  KERNEL scatter_##T(Scatter s, Buffer<T> target, Buffer<T> source, Buffer<T> sums,        \
+                     const Index* indices, const Index* positions, int add) {              \
+    scatter(s, target, source, sums, indices, positions, add);                             \
   }
 FOR_NUMBERS(SCATTER)
 

@@ -1,6 +1,6 @@
 // Pooling, and the patches that turn a convolution into a matrix product. A gradient is gathered
 // by each input element from the windows that cover it: no atomics, so results repeat.
-#include "common.cuh"
+#include "columns.cuh"
 
 // One dimension of a sliding window.
 struct Slide {
@@ -107,6 +107,38 @@ __device__ void sum_taps(const Window& w, bool backward, Buffer<T> out, Buffer<T
     sum_taps(w, backward, out, x, taps, filters);                                          \
   }
 FOR_FLOATS(POOLING)
+
+// The gradient of depthwise filters, as out[channel][tap]. It is a sum down the columns of a matrix
+// that is never stored, with a row for each output pixel and the columns [tap][channel].
+template <int W>
+__device__ void depthwise_grad(const Columns& c, float* partials, const Window& w, Floats out,
+                               Floats grad, Floats x) {
+  const Place<W> channels = Place<W>(w.channels.size);
+  const auto start = [&](Place<W> column) {
+    const Place<W> tap = column / w.channels, channel = column - tap * channels;
+    const Index tap_y = tap / w.x.kernel, tap_x = tap - tap_y * w.x.kernel;
+    return [&, channel, tap_y, tap_x](Sums<W>& sums, Place<W> row) {
+      const Place<W> line = row / w.x.output, image = line / w.y.output;
+      const Index top = w.y.across(line - image * w.y.output, tap_y, false);
+      const Index left = w.x.across(row - line * w.x.output, tap_x, false);
+      const Place<W> pixel = Place<W>((image * w.y.input + top) * w.x.input + left);
+      const Pack<W> g = load<W>(grad, row * channels + channel);
+      const Pack<W> y = top < 0 || left < 0 ? Pack<W>{} : load<W>(x, pixel * channels + channel);
+      UNROLLED(k, W) sums[k] += g[k] * y[k];
+    };
+  };
+  down_columns<W, Sums<W>>(c, partials, start, [&](Sums<W> sums, Place<W> column) {
+    const Index tap = column / w.channels, channel = column - tap * channels;
+    UNROLLED(k, W) out.set((channel + k) * w.y.kernel * w.x.kernel + tap, sums[k]);
+  });
+}
+
+#define DEPTHWISE(W)                                                                       \
+  KERNEL depthwise_grad_##W(Columns c, float* partials, Window w, Floats out, Floats grad, \
+                            Floats x) {                                                    \
+    depthwise_grad<W>(c, partials, w, out, grad, x);                                       \
+  }
+FOR_WIDTHS(DEPTHWISE)
 
 struct alignas(16) Wide {
   Bits low, high;

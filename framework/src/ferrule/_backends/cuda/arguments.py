@@ -110,7 +110,7 @@ PARAMETERS = {
     },
     **{f"Walk<{arrays}>": _struct(_walk_fields(arrays)) for arrays in (1, 2, 3, 4)},
     "Split": _struct(2 * _walk_fields(1) + 1),
-    "Scatter": _struct(_walk_fields(3) + 3),
+    "Scatter": _struct(_walk_fields(4) + 5),
     "Attention": _struct(27),
     "Scan": _struct(4),
     "Divisor": _struct(2),

@@ -7,11 +7,12 @@ from typing import Any
 
 from ferrule._backends.base import implements
 from ferrule._backends.cuda import arguments
-from ferrule._backends.cuda.arguments import FLOATS, Fields
+from ferrule._backends.cuda.arguments import FLOATS, PACK, Fields
 from ferrule._backends.cuda.array import DeviceArray
-from ferrule._backends.cuda.arrays import Arrays, ceil_div, team_for
+from ferrule._backends.cuda.arrays import WARP, ceil_div, team_for
 from ferrule._backends.cuda.interface import BLOCK
 from ferrule._backends.cuda.plans import planned
+from ferrule._backends.cuda.sums import Sums
 from ferrule._dtypes import DType, float32
 
 _BLOCK_ROWS = 128  # as in tiles.cuh
@@ -35,7 +36,18 @@ def _sizes(
     )
 
 
-class Attention(Arrays):
+def _is_in_packs(x: DeviceArray) -> bool:
+    """Whether a warp can read any row at once."""
+    starts = (step for size, step in zip(x.shape, x.steps[:3], strict=False) if size > 1)
+    whole = math.gcd(x.address // x.dtype.itemsize, x.shape[3], *starts) % PACK == 0
+    return whole and x.steps[3] == 1 and x.shape[3] <= PACK * WARP
+
+
+def _is_decoding(query: DeviceArray, key: DeviceArray, value: DeviceArray) -> bool:
+    return query.shape[2] == 1 and all(map(_is_in_packs, (query, key, value)))
+
+
+class Attention(Sums):
     def _in_rows(self, x: DeviceArray) -> DeviceArray:
         """With rows that are dense and aligned, padded with zeros, in a dtype that has a kernel."""
         dtype = x.dtype if self.driver.has_mma else float32
@@ -84,6 +96,20 @@ class Attention(Arrays):
         scale: float,
         causal: bool,
     ) -> tuple[DeviceArray, ...]:
+        if not _is_decoding(query, key, value):
+            return self._forward_in_tiles(query, key, value, mask, scale, causal)
+        heads, width = query.shape[:3], value.shape[3]
+        out = self.empty((*heads, width), query.dtype)
+        statistics = self.empty(heads, float32), self.empty(heads, float32)
+        sizes = (*_sizes(query, key, value, mask, causal), *(0,) * 6)
+        lanes = 1 << (max(query.shape[3], width) // PACK - 1).bit_length()
+        matrix = 1 if causal else key.shape[2], width
+        rest = sizes, out, *statistics, query, key, value, mask, scale
+        self._in_parts("attention_decode", matrix, lanes, math.prod(heads), PACK + 2, *rest)
+        return out, *statistics
+
+    def _forward_in_tiles(self, *args: Any) -> tuple[DeviceArray, ...]:
+        query, key, value, mask, scale, causal = args
         q, k, v = map(self._in_rows, (query, key, value))
         statistics = self.empty(q.shape[:3], float32), self.empty(q.shape[:3], float32)
         sizes = (*_sizes(q, k, v, mask, causal), 0, 0, 0)
@@ -105,6 +131,8 @@ class Attention(Arrays):
         scale: float,
         causal: bool,
     ) -> tuple[DeviceArray, ...]:
+        if query.shape[2] == 1:  # The tiles need the peaks of scores that round as theirs do.
+            out, peaks, shares = self._forward_in_tiles(query, key, value, mask, scale, causal)
         g, q, k, v = map(self._in_rows, (grad, query, key, value))
         out = out if out.steps[3] == 1 else self._dense(out)
         deltas, team = self.empty(peaks.shape, float32), team_for(out.shape[3])

@@ -9,14 +9,19 @@ from ferrule._backends.cuda.array import DeviceArray
 from ferrule._backends.cuda.arrays import kernel_for, walk_over
 from ferrule._backends.cuda.plans import planned
 from ferrule._backends.cuda.sums import Sums
-from ferrule._dtypes import int64
+from ferrule._dtypes import int64, wide
 from ferrule._layout import Shape, order_of
 
 _FIRST_RUN = 64  # Runs this long are sorted by counting, and then merged.
+_SHORT_RUN = 256  # One thread may add this many terms of a scatter.
+
+
+def _replaced(sizes: Shape, dim: int, size: int) -> Shape:
+    return (*sizes[:dim], size, *sizes[dim + 1 :])
 
 
 def _without(steps: Shape, dim: int) -> Shape:
-    return (*steps[:dim], 0, *steps[dim + 1 :])
+    return _replaced(steps, dim, 0)
 
 
 class Indexing(Sums):
@@ -86,11 +91,21 @@ class Indexing(Sums):
         rows = self._resolved(op, index, dim, target.shape[dim])
         back = (*range(dim), index.ndim - 1, *range(dim, index.ndim - 1))
         indices, positions = (x.permute(back).expand(index.shape) for x in self._sort(rows, False))
-        steps = _without(source.steps, dim), _without(target.steps, dim), indices.steps
-        walk = arguments.walk(index.shape, order_of(source.strides), *steps)
-        scatter = (*walk, index.shape[dim], source.steps[dim], target.steps[dim])
-        kernel = kernel_for("scatter", target)
-        self._launch(kernel, index.size, scatter, target, source, indices, positions, add)
+        length, order = index.shape[dim], order_of(source.strides)
+        chunk = 1 << length.bit_length() // 2  # about its root, which gives the shortest chain
+        steps = _without(source.steps, dim), _without(target.steps, dim)
+        sums, sums_steps = None, (0,) * index.ndim
+        sizes = length, chunk, source.steps[dim], target.steps[dim]
+        if add and length > _SHORT_RUN:
+            shape = _replaced(index.shape, dim, length // chunk)
+            sums = self.empty(shape, wide(source.dtype), order)
+            firsts, sums_steps = _replaced(indices.steps, dim, chunk), sums.steps
+            chunks = (*arguments.walk(shape, order, *steps, firsts, sums_steps), *sizes, 0)
+            kernel = kernel_for("sum_chunks", target)
+            self._launch(kernel, sums.size, chunks, sums, source, indices, positions)
+        walk = arguments.walk(index.shape, order, *steps, indices.steps, _without(sums_steps, dim))
+        rest = (*walk, *sizes, sums_steps[dim]), target, source, sums, indices, positions, add
+        self._launch(kernel_for("scatter", target), index.size, *rest)
 
     def _resolved(self, op: str, index: DeviceArray, dim: int, size: int) -> DeviceArray:
         """Rows along `dim`, with -1 for what is out of range. A broadcast row is kept once."""

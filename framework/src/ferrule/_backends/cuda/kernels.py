@@ -43,13 +43,15 @@ _DECLARED = {
     "indexing": {
         "gather": "Walk<3> Untyped Untyped Index* Index Index Index RangeCheck",
         "resolve": "Walk<2> Index* Index* Index RangeCheck",
-        "scatter_N": "Scatter [T] [T] Index* Index* int",
+        "sum_chunks_N": "Scatter [T] [T] Index* Index*",
+        "scatter_N": "Scatter [T] [T] [T] Index* Index* int",
         "nonzero": "Index Index* Index*",
         "check_within_N": "Walk<1> [T] T T RangeCheck",
     },
     "windows": {
         "max_pool_F": "Window [T] [T] int*",
         "sum_taps_F": "Window int [T] [T] int* [T]",
+        "depthwise_grad_W": "Columns float* Window Floats Floats Floats",
         "patches": "Window int Divisor Index Index int Untyped Untyped",
     },
     "softmax": {
@@ -70,6 +72,9 @@ _DECLARED = {
     },
     "attention": {
         "attention_A": "Attention Floats float* float* Floats Floats Floats Floats float",
+        "attention_decode": "Columns float* Attention Floats float* float*"
+        + " Floats" * 4
+        + " float",
         "attention_deltas": "Walk<2> Index int float* Floats Floats",
         "attention_query_grad_A": "Attention" + " Floats" * 6 + " float* float* float* float int",
         "attention_key_grad_A": "Attention" + " Floats" * 6 + " float* float* float* float int",

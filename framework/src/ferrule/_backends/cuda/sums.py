@@ -57,12 +57,17 @@ class Sums(Arrays):
 
     def _down_columns(self, kernel: str, matrix: Shape, width: int, *rest: Any) -> None:
         """Launches a kernel whose first parameters are those of `down_columns` in columns.cuh."""
-        rows, packs = matrix[0], matrix[1] // width
+        packs = matrix[1] // width
         lanes = min(32 // width, 1 << (packs - 1).bit_length())
-        strips = ceil_div(packs, lanes)
-        wanted = ceil_div(rows, 8 * BLOCK // lanes)  # At least 8 rows for each thread.
+        self._in_parts(kernel, matrix, lanes, ceil_div(packs, lanes), 2 * width + 1, *rest)
+
+    def _in_parts(
+        self, kernel: str, matrix: Shape, lanes: int, strips: int, floats: int, *rest: Any
+    ) -> None:
+        """For a kernel that calls `merge_parts`, with a state of at most this many floats."""
+        wanted = ceil_div(matrix[0], 8 * BLOCK // lanes)  # At least 8 rows for each thread.
         parts = max(1, min(wanted, _MOST_PARTS, _BUSY_BLOCKS // max(strips, 1)))
-        partials = self.empty((strips, parts, lanes, 2 * width + 1), float32) if parts > 1 else None
+        partials = self.empty((strips, parts, lanes, floats), float32) if parts > 1 else None
         columns = (*matrix, lanes, strips, parts, self._tickets.ptr)
         self._launch(kernel, strips * parts * BLOCK, columns, partials, *rest)
 

@@ -9,7 +9,7 @@ from ferrule._backends.base import implements
 from ferrule._backends.cuda import arguments
 from ferrule._backends.cuda.arguments import FLOATS
 from ferrule._backends.cuda.array import DeviceArray
-from ferrule._backends.cuda.arrays import kernel_for
+from ferrule._backends.cuda.arrays import kernel_for, width_for
 from ferrule._backends.cuda.matmul import Matmul
 from ferrule._backends.cuda.plans import planned
 from ferrule._dtypes import DType, bfloat16, float16, float32, int32, wide
@@ -159,10 +159,7 @@ class Windows(Matmul):
     def conv2d_weight_grad(
         self, grad: DeviceArray, x: DeviceArray, window: Window, groups: int
     ) -> DeviceArray:
-        pixels = grad.shape[0] * math.prod(grad.shape[2:])
-        in_one_run = window == _IDENTITY or pixels <= _run_length(x, window)
-        dtype = x.dtype if in_one_run else wide(x.dtype)
-        return self._as(x.dtype, self._weight_grad(grad, x, window, groups, dtype))
+        return self._weight_grad(grad, x, window, groups, x.dtype)
 
     @implements(float16, bfloat16())
     @planned()
@@ -175,12 +172,20 @@ class Windows(Matmul):
         self, grad: DeviceArray, x: DeviceArray, window: Window, groups: int, dtype: DType
     ) -> DeviceArray:
         shape = (grad.shape[1], x.shape[1] // groups, *window.kernel)
-        out = self.empty(shape, dtype, CHANNELS_LAST)
+        grad, pixels = self._dense(grad, CHANNELS_LAST), grad.shape[0] * math.prod(grad.shape[2:])
+        if shape[:2] == (groups, 1) and x.dtype in FLOATS:
+            out, x = self.empty(shape, dtype), self._dense(x, CHANNELS_LAST)
+            width = width_for(groups, grad, x, out)
+            rest = arguments.window(window, x.shape[0], groups, x.shape[2:]), out, grad, x
+            self._down_columns(f"depthwise_grad_{width}", (pixels, out.size), width, *rest)
+            return out
+        in_one_run = window == _IDENTITY or pixels <= _run_length(x, window)
+        out = self.empty(shape, dtype if in_one_run else wide(dtype), CHANNELS_LAST)
         sums = out.permute(CHANNELS_LAST).view((groups, shape[0] // groups, math.prod(shape[1:])))
-        rows = _by_group(self._dense(grad, CHANNELS_LAST), groups).transposed()
+        rows = _by_group(grad, groups).transposed()
         for first, run in self._patches(x, window, groups):
             self._multiply(sums, rows.narrow(2, first, run.shape[1]), run, accumulate=first > 0)
-        return out
+        return self._as(dtype, out)
 
     @planned()
     def sum_pool2d(self, x: DeviceArray, window: Window) -> DeviceArray:
