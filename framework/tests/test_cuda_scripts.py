@@ -127,6 +127,30 @@ def test_a_check_that_is_stopped_keeps_its_results_and_leaves_no_worker(how, scr
     assert {name: step.get("passed") for name, step in found.items()} == expected
 
 
+LISTING = """
+  /*00*/  LDG.E R1, [R0] ;
+.L_x_0:
+  /*10*/  @P0 BRA `(.L_x_1) ;
+  /*20*/  LDG.E.U16 R2, [R0] ;
+  /*30*/  BRA `(.L_x_3) ;
+.L_x_1:
+  /*40*/  LDG.E.128 R4, [R0] ;
+  /*50*/  BRX R2 -0x60 (*"BRANCH_TARGETS .L_x_2,.L_x_3"*);
+.L_x_2:
+  /*60*/  FADD R4, R4, R1 ;
+  /*70*/  STG.E.128 [R0], R4 ;
+.L_x_3:
+  /*80*/  @!P1 BRA `(.L_x_0) ;
+  /*90*/  EXIT ;
+"""
+
+
+def test_instructions_are_counted_round_the_loop_that_moves_the_right_width(script):
+    counter = script("gpu_instructions")
+    code, wanted = counter.parse(LISTING), [(4, 1, 1), (4, 1, 0), (1, 1, 0)]
+    assert [counter.shortest_trip(code, *moves) for moves in wanted] == [6, 4, None]
+
+
 def test_the_benchmark_notices_a_loss_that_does_not_fall(script):
     agree, losses = script("gpu").agree, np.array([2.3, 2.2, 2.1])
     assert agree(losses + np.array([1e-3, 1e-2, 1e-2]), losses, "float32")
