@@ -1,6 +1,7 @@
 """Python state that a compiled function reads or changes never makes a result stale."""
 
 import copy
+import ctypes
 import dataclasses
 import functools
 import itertools
@@ -148,8 +149,18 @@ def test_a_function_may_leave_tensors_behind_and_change_its_arguments():
         lambda model: model.double().float()[0].weight.mul_(2),
         lambda model: model.load_state_dict({k: v * 2 for k, v in model.state_dict().items()}),
         lambda model: model[0].register_forward_hook(lambda module, args, out: -out),
+        lambda model: vars(model[1]).update(negative_slope=0.5),
+        lambda model: model[0].weight.t_(),
+        lambda model: model[0].weight.data[1].zero_(),
+        lambda model: model[0].weight.detach().numpy().fill(1),
+        lambda model: np.from_dlpack(model[0].weight.detach()).fill(1),
+        lambda model: ctypes.memset(model[0].weight.data_ptr(), 0, 16),
+        lambda model: model.share_memory()[0].weight.neg_(),
     ],
-    ids=["mode", "setting", "weight", "bias", "layer", "longer", "data", "to", "load", "hook"],
+    ids=[
+        *("mode", "setting", "weight", "bias", "layer", "longer", "data", "to", "load", "hook"),
+        *("vars", "transposed", "view", "numpy", "dlpack", "address", "shared"),
+    ],
 )
 @pytest.mark.parametrize("how", ["traced", "known to be pure", "promised to be pure"])
 @pytest.mark.usefixtures("strict")
@@ -162,6 +173,15 @@ def test_a_changed_module_is_never_replayed_as_it_was(change, how):
         change(model)
         assert compiled(x).tolist() == replayed(compiled, x).tolist() == model(x).tolist()
         assert model(x).tolist() != before.tolist()
+
+
+def test_a_weight_that_is_thawed_gets_its_gradient():
+    model, x = nn.Sequential(nn.Linear(4, 4)).requires_grad_(False), ferrule.randn(8, 4)
+    compiled = ferrule.compile(model)
+    assert not replayed(compiled, x).requires_grad
+    model[0].bias.requires_grad = True
+    compiled(x).sum().backward()
+    assert model[0].bias.grad.tolist() == [8] * 4
 
 
 def python_calls(function, *args):

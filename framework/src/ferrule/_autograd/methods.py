@@ -22,6 +22,7 @@ def requires_grad_(input: _T, requires_grad: bool = True) -> _T:
         checks.floats("requires_grad", tensor=input)
         input._base, input._no_grad_base, input._steps = None, None, ()
     input._wants_grad = bool(requires_grad)
+    input._storage.note_change()
     return input
 
 
@@ -30,6 +31,7 @@ def detach_(input: _T) -> _T:
     if input._base is not None:
         raise RuntimeError("detach_: this tensor is a view; use detach()")
     input._node, input._wants_grad = None, False
+    input._storage.note_change()
     return input
 
 

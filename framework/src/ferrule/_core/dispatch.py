@@ -220,3 +220,5 @@ def note_write(array: Array, storage: Storage) -> None:
     if reason:
         raise RuntimeError(f"cannot write to this tensor in place: {reason}; clone() it first")
     storage.version += 1
+    if storage.is_watched:
+        storage.note_change()

@@ -16,10 +16,11 @@ class _Export:
     def __init__(self, array: NDArray[Any], storage: Storage) -> None:
         self.__array_interface__ = array.__array_interface__
         self.array, self.storage = array, storage
-        storage.exported += 1
+        storage.note_export()
 
     def __del__(self) -> None:
         self.storage.released += 1
+        self.storage.note_change()
 
 
 def export(array: NDArray[Any], storage: Storage) -> NDArray[Any]:

@@ -20,6 +20,15 @@ from ferrule._layout import CHANNELS_LAST, MemoryFormat, Shape, Size, is_dense, 
 _new, _ref = object.__new__, weakref.ref
 
 
+class Changes:
+    """Saves looking at each of a model's weights to see that none has changed."""
+
+    latest = object()  # another object after each change to a watched storage or to its tensors
+
+
+changes = Changes()
+
+
 class Storage:
     """What all views of one block of memory have in common."""
 
@@ -42,9 +51,20 @@ class Storage:
     # How often the memory has gone to code outside ferrule, and how often it has come back.
     exported = 0
     released = 0
+    is_watched = False
     # Its tensors: the one that it was made for, and others by id, so that new ones replace the dead
     first: weakref.ref[Tensor] | None = None
     others: dict[int, weakref.ref[Tensor]] | None = None
+
+    def note_change(self) -> None:
+        """Follows a change to one of its counts, or to a tensor's memory or `requires_grad`."""
+        if self.is_watched:
+            changes.latest = object()
+
+    def note_export(self) -> None:
+        """Code outside ferrule can now write to it at any time."""
+        self.exported += 1
+        self.note_change()
 
     def hold(self, tensor: Tensor) -> None:
         if self.others is None:
@@ -134,7 +154,8 @@ class Tensor(Methods):
 
     def _rebind(self, source: Tensor) -> None:
         """Takes the memory and layout of `source`. Nothing else may assign to `_array`."""
-        self._array, self._storage = source._array, source._storage
+        old, self._array, self._storage = self._storage, source._array, source._storage
+        old.note_change()
         self._storage.hold(self)
         if type(array := self._array) is Pending:
             array.hold(self)

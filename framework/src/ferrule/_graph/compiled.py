@@ -96,21 +96,20 @@ class Compiled(Generic[P, R]):
             return self._function(*args, **kwargs)
         if self._may_be_pure:
             tree, tensors = trees.flatten_call(args, kwargs)
-            if all(map(trees.is_plain, trees.constants(tree))):
-                key = signature(tree, tensors)
-                shortcut = self._find(key)
-                if shortcut is None:
-                    shortcut = Shortcut(key, Guard(), may_write=self._pure)
-                    shortcut.guard.watch(self._function)
-                    if self._pure or shortcut.guard.is_complete:
-                        result = self._traced(shortcut.record, (self._function, tree, tensors), {})
-                        self._put_first(shortcut)
-                        return cast(R, result)
-                    self._put_first(shortcut)
-                elif shortcut.fits(tensors):
+            shortcut = self._find(key := signature(tree, tensors))
+            if shortcut is not None:
+                if shortcut.fits(tensors):
                     result = shortcut.replay(self._cache, tensors)
                     self._count(is_replay=True)
                     return cast(R, result)
+            elif all(map(trees.is_plain, trees.constants(tree))):
+                shortcut = Shortcut(key, Guard(), may_write=self._pure)
+                shortcut.guard.watch(self._function)
+                if self._pure or shortcut.guard.is_complete:
+                    result = self._traced(shortcut.record, (self._function, tree, tensors), {})
+                    self._put_first(shortcut)
+                    return cast(R, result)
+                self._put_first(shortcut)
         return cast(R, self._traced(self._function, args, kwargs))
 
     def _find(self, key: object) -> Shortcut | None:

@@ -18,7 +18,7 @@ from ferrule._graph.runner import Kernel, Runner, Wrapper
 from ferrule._graph.trees import key_of
 
 # For the input at a position: something that is equal for as long as it has the same values, or
-# None if nothing shows that.
+# None if nothing shows that. Such a function always gives the same answers.
 Versions: TypeAlias = Callable[[int], Hashable]
 
 

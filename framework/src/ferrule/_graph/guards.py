@@ -9,7 +9,7 @@ from collections import OrderedDict
 from collections.abc import Collection
 from typing import Any
 
-from ferrule._core.tensor import Tensor
+from ferrule._core.tensor import Tensor, changes
 from ferrule._graph.scopes import Layer
 from ferrule._graph.trees import is_plain
 
@@ -42,13 +42,16 @@ class Guard:
         self._lengths: list[int] = []
         self._contents: list[Any] = []
         self._tensors: list[tuple[Tensor, object, bool, object]] = []
+        self._checked: object = None  # the latest change when they were last as recorded
         self._layers: list[Layer] = []
         self._kinds: list[type] = []
 
     def holds(self) -> bool:
-        for x, array, wants_grad, node in self._tensors:
-            if x._array is not array or x._wants_grad is not wants_grad or x._node is not node:
-                return False
+        if (latest := changes.latest) is not self._checked:
+            for x, array, wants_grad, node in self._tensors:
+                if x._array is not array or x._wants_grad is not wants_grad or x._node is not node:
+                    return False
+            self._checked = latest
         contents = itertools.chain.from_iterable(self._groups)
         return (
             list(map(len, self._groups)) == self._lengths
@@ -61,6 +64,7 @@ class Guard:
         if is_plain(item) or id(item) in self._seen:
             return
         if isinstance(item, Tensor):
+            item._storage.is_watched = True
             self._tensors.append((item, item._array, item._wants_grad, item._node))
         elif isinstance(item, Layer):
             self._seen[id(item)] = item
@@ -86,7 +90,8 @@ class Guard:
                 methods = filter(callable, self._watch_group(vars(kind).values()))
                 self.is_complete &= is_own(kind) and all(map(_is_own_code, methods))
         for name, value in vars(layer).items():
-            self.watch(value, name.startswith("_"))
+            if name != "_persistent":  # That is only ever replaced, and no `forward` reads it.
+                self.watch(value, name.startswith("_"))
 
     def _watch_container(self, container: Any, is_private: bool) -> None:
         if isinstance(container, dict):

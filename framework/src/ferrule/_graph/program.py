@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Hashable
+import weakref
+from collections.abc import Callable, Collection, Hashable
 from dataclasses import replace
 from typing import Any
 
@@ -26,6 +27,7 @@ class _Computed:
     def __init__(self, versions: list[Hashable] | None, held: list[Held]) -> None:
         self.versions, self.held = versions, held
         self.arrays = [x.array for x in held]
+        self.source: Callable[[], Versions | None] = lambda: None  # what last gave those versions
 
 
 class _Build:
@@ -87,10 +89,12 @@ class Program:
         self, inputs: list[Any], versions: Versions, timer: Wrapper | None
     ) -> tuple[_Build, _Computed]:
         build = self.build
-        now = list(map(versions, build.watched))
         constants = build.constants
+        if constants.source() is versions:
+            return build, constants
+        now = list(map(versions, build.watched))
         if now == (before := constants.versions):
-            build.refreshes = 0
+            build.refreshes, constants.source = 0, weakref.ref(versions)
             return build, constants
         build.refreshes += before is not None
         pairs = zip(now, before if before and build.refreshes >= _PATIENCE else now, strict=True)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 from collections.abc import Callable, Collection, Hashable
 from dataclasses import replace
@@ -11,12 +12,12 @@ from ferrule import _backends
 from ferrule._core.dispatch import note_write
 from ferrule._core.pending import flush_for, queues
 from ferrule._core.strides import are_unpermuted, is_layout_known, likely_strides, note_order
-from ferrule._core.tensor import Tensor
+from ferrule._core.tensor import Tensor, changes
 from ferrule._graph import trees
 from ferrule._graph.analysis import Analysis
 from ferrule._graph.cache import Cache
 from ferrule._graph.calls import INDICES
-from ferrule._graph.constants import version_of
+from ferrule._graph.constants import Versions, version_of
 from ferrule._graph.graph import Graph, Value
 from ferrule._graph.guards import Guard
 from ferrule._graph.memory import address
@@ -54,11 +55,13 @@ class Shortcut:
         recording = record(function, tree, tensors, self.guard.watch)
         returned: list[Tensor] = []
         self._tree = trees.flatten(recording.result, returned)
-        written = _written_state(recording) if self._may_write and not modes.grad_enabled else {}
+        analysis = Analysis(recording.graph)
+        may_write = self._may_write and not modes.grad_enabled
+        written = _written_state(recording, analysis) if may_write else {}
         if (
             self.guard.holds()
             and all(map(trees.is_plain, trees.constants(self._tree)))
-            and _only_computes(recording, returned, written)
+            and _only_computes(recording, analysis, returned, written)
         ):
             for tensor in recording.found:
                 self.guard.watch(tensor)
@@ -69,7 +72,9 @@ class Shortcut:
             self._layouts = list(map(_layout_in_pytorch, returned))
             self._written = {tensor._storage: tensor for tensor in written.values()}
             self._storages = list({x._storage for x in self._captured} - self._written.keys())
-            self._versions: tuple[object, list[Hashable]] = None, []
+            for storage in self._storages:
+                storage.is_watched = True
+            self._versions: tuple[object, object, Versions] = None, None, lambda _: None
             self.is_usable = True
         return recording.result
 
@@ -86,17 +91,7 @@ class Shortcut:
         count = len(inputs)
         inputs += self._arrays
 
-        if (counts := list(map(_write_counts, self._storages))) != self._versions[0]:
-            found = zip(self._arrays, self._captured, self._starts, strict=True)
-            self._versions = (
-                counts,
-                [None] * count
-                + [
-                    None if x._storage in self._written else version_of(array, x._storage, start)
-                    for array, x, start in found
-                ],
-            )
-        version = self._versions[1].__getitem__
+        version = self._versions_now(count)
 
         # Made at the first replay, so that a shape that never returns costs little.
         self.program = self.program or cache.prepare(self._graph, version)
@@ -107,6 +102,21 @@ class Shortcut:
             if order is not None:
                 note_order(result, order, known)
         return trees.rebuild(self._tree, iter(results))
+
+    def _versions_now(self, arguments: int) -> Versions:
+        (checked, counts, versions), latest = self._versions, changes.latest
+        if latest is checked:
+            return versions
+        if (now := list(map(_write_counts, self._storages))) != counts:
+            found = zip(self._arrays, self._captured, self._starts, strict=True)
+            each: list[Hashable] = [None] * arguments
+            each += (
+                None if x._storage in self._written else version_of(array, x._storage, start)
+                for array, x, start in found
+            )
+            versions = functools.partial(operator.getitem, each)
+        self._versions = latest, now, versions
+        return versions
 
 
 def _with_every_lookup(graph: Graph) -> Graph:
@@ -121,18 +131,20 @@ def _layout_in_pytorch(result: Tensor) -> tuple[Order | None, bool]:
     return None if is_descending(strides) else order_of(strides), is_layout_known(result)
 
 
-def _written_state(recording: Recording) -> dict[Value, Tensor]:
+def _written_state(recording: Recording, analysis: Analysis) -> dict[Value, Tensor]:
     """What it changes of the tensors that outlive it, such as a cache of keys and values."""
-    analysis = Analysis(graph := recording.graph)
+    graph = recording.graph
     lasting = {tensor._storage for tensor in recording.found}
     buffers = (analysis.buffer(value) for step in graph.steps for value in step.written)
     found = {x: graph.captured[x] for x in buffers if x in graph.captured}
     return {x: tensor for x, tensor in found.items() if tensor._storage in lasting}
 
 
-def _only_computes(recording: Recording, returned: list[Tensor], state: Collection[Value]) -> bool:
+def _only_computes(
+    recording: Recording, analysis: Analysis, returned: list[Tensor], state: Collection[Value]
+) -> bool:
     """Whether the call leaves only that state, and results with their own memory and no history."""
-    analysis = Analysis(graph := recording.graph)
+    graph = recording.graph
     written = (x for step in graph.steps for x in step.written if analysis.buffer(x) not in state)
     return (
         recording.obstacle is None

@@ -86,15 +86,17 @@ def flatten(item: Any, tensors: list[Tensor]) -> Tree:
 
 def flatten_call(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Tree, list[Tensor]]:
     """The tree of `(args, kwargs)`, and its tensors. Quick if there is nothing else."""
-    if not kwargs and set(map(type, args)) == {Tensor}:
-        return _call_of_tensors(len(args)), list(args)
-    tensors: list[Tensor] = []
+    tensors = [*args, *kwargs.values()]
+    if set(map(type, tensors)) == {Tensor}:
+        return _call_of_tensors(len(args), *kwargs), tensors
+    tensors = []
     return flatten((args, kwargs), tensors), tensors
 
 
-@functools.cache
-def _call_of_tensors(count: int) -> Tree:
-    return Branch(tuple, None, (Branch(tuple, None, (None,) * count), Branch(dict, (), ())))
+@functools.lru_cache(maxsize=256)
+def _call_of_tensors(count: int, *names: str) -> Tree:
+    by_name = Branch(dict, names, (None,) * len(names))
+    return Branch(tuple, None, (Branch(tuple, None, (None,) * count), by_name))
 
 
 def rebuild(tree: Tree, tensors: Iterator[Tensor]) -> Any:

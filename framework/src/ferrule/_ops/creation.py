@@ -114,7 +114,7 @@ def from_numpy(ndarray: NDArray[Any]) -> Tensor:
             f"{ndarray.strides}); copy it with ferrule.tensor()"
         )
     out = Tensor._wrap(ndarray.view(np.ndarray))
-    out._storage.exported = 1  # for good: its owner can write to it at any time
+    out._storage.note_export()  # for good
     keep_layout(out)
     out._storage.is_plain = is_descending(ndarray.strides)
     return out

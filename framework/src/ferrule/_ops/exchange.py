@@ -58,7 +58,7 @@ def data_ptr(input: Tensor) -> int:
     if not input.is_cuda:
         make_row_major(input)
     _backends.get(input._array.device).submit(for_good=True)
-    input._storage.exported += 1  # for good: whoever has the address can write there at any time
+    input._storage.note_export()  # for good, to whoever has the address
     array: Any = input._array
     return int(array.address if input.is_cuda else array.ctypes.data) if input.numel() else 0
 

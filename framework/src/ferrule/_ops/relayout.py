@@ -159,7 +159,7 @@ def share_memory_(input: Tensor) -> Tensor:
     _move(tensors, old, new, storage)
     storage.is_shared, storage.owner = True, None
     _refuse_to_send(type(input))
-    storage.exported += 1  # for good: another process can write to it at any time
+    storage.note_export()  # for good, to other processes
     return input
 
 

@@ -54,6 +54,7 @@ def replace_entries(target: Tensor, source: Tensor) -> None:
     """`target`, and each tensor that `detach` made of it, takes over the entries of `source`."""
     array = cast(SparseArray, target._array)
     target._storage.version += 1 + array.values._storage.checked_version()
+    target._storage.note_change()
     array.pattern, array.values = entries(source)
 
 
