@@ -31,7 +31,6 @@ def quantize(model: _Model, dtype: str | DType = "int8") -> _Model:
     result, quantizer = copy.deepcopy(model), Quantizer()
     for path, layer in list(result._paths()):
         _int8.convert(layer, path, quantizer)
-        layer._quantize(path, quantizer)
     if not quantizer.has_run:
         raise ValueError(
             f"quantize: this {type(model).__name__} has no Linear, Embedding or MultiheadAttention "

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 from ferrule._core.tensor import Tensor
@@ -13,6 +14,7 @@ from ferrule.nn._linear import Embedding, Linear
 from ferrule.nn._module import Module
 
 
+@functools.singledispatch
 def convert(layer: Module, path: str, quantizer: Quantizer) -> None:
     """In place, so that its hooks stay. A subclass may compute anything, and is left alone."""
     if type(layer) not in _BECOMES or getattr(layer, "max_norm", None) is not None:

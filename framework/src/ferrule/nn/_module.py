@@ -18,7 +18,6 @@ from ferrule._layout import MemoryFormat, Shape
 from ferrule._modes import modes
 from ferrule._ops.copies import preserve_format, restrided
 from ferrule._ops.creation import tensor, zeros
-from ferrule._ops.int8 import Quantizer
 from ferrule.nn import _state
 from ferrule.nn._hooks import Hooks, RemovableHandle, run_hooked
 from ferrule.nn._members import Members
@@ -241,9 +240,6 @@ class Module(Layer):
 
     def _prepare_to_load(self, path: str, given: Mapping[str, _state.Values]) -> None:
         """For a lazy layer: takes those shapes."""
-
-    def _quantize(self, path: str, quantizer: Quantizer) -> None:
-        """For a module that holds its weights in its own way: turns them to int8."""
 
     def zero_grad(self, set_to_none: bool = True) -> None:
         for parameter in self.parameters():

@@ -14,7 +14,7 @@ from ferrule._core.tensor import Tensor
 from ferrule._modes import modes
 from ferrule._ops.creation import tensor
 from ferrule._ops.int8 import Quantizer
-from ferrule.nn import Module, Parameter
+from ferrule.nn import Module, Parameter, _int8
 from ferrule.onnx._fusion import fused
 from ferrule.onnx._int8 import with_int8
 from ferrule.onnx._steps import Body, Step, outside_reads
@@ -219,6 +219,9 @@ class Model(Module):
         for info, value in zip(self.inputs, given, strict=True):
             _check_input(info, value, self._pins.get(info.name))
         return given
+
+
+_int8.convert.register(Model, Model._quantize)
 
 
 def _check_input(info: ValueInfo, value: object, pin: str | None) -> None:
