@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import heapq
+import itertools
+import operator
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -21,6 +23,7 @@ from ferrule._modes import modes
 
 # Hooks that want their leaf's gradient as soon as it is whole, which takes a search to know.
 _early_hooks: weakref.WeakSet[HookHandle] = weakref.WeakSet()
+_NONES = itertools.repeat(None)
 
 
 def after_backward(callback: Callable[[], object]) -> None:
@@ -277,14 +280,13 @@ def backward(
             while early and early[-1][1] > node.number:
                 if (leaf := early.pop()[0]) in sweep.pending:
                     sweep.store([leaf])
-            grad = sweep.take(node)
-            if (
-                node._hooks
-                and node._hooks.retained_by
-                and (keeper := node._hooks.retained_by()) is not None
-            ):
-                _accumulate([keeper], [grad], (True,))
-            sweep.run(node, grad, [edge is not None for edge in node.edges])
+            if (hooks := node._hooks) is None:
+                grad = sweep.pending.pop(node)
+            else:
+                grad = sweep.take(node)
+                if hooks.retained_by and (keeper := hooks.retained_by()) is not None:
+                    _accumulate([keeper], [grad], (True,))
+            sweep.run(node, grad, list(map(operator.is_not, node.edges, _NONES)))
         sweep.store([leaf for leaf in sweep.pending if not isinstance(leaf, Node)])
 
 

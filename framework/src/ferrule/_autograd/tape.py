@@ -67,7 +67,10 @@ class Node:
                 if x is None:
                     entries.append(None)
                 else:
-                    source = _itself if x is output else edge_to(x)
+                    if x is output:
+                        source: Any = _itself
+                    else:
+                        source = x._node if x._node and x._base is None else edge_to(x)
                     entries.append((saver(x), saved_version(x), source))
         self.saved: list[_Saved | None] | None = entries
         if watchers and modes.tracer is not None:

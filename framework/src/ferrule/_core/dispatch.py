@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from typing import Any, TypeAlias, cast
+from typing import Any, NoReturn, TypeAlias, cast
 
 import numpy as np
 from numpy import ndarray
@@ -74,23 +74,23 @@ def dispatch(
             arrays.append(array := arg._array)
             if type(array) is ndarray:
                 is_on_host = True
-            elif array.device != device:
-                device = _joined(kernel, args, device, array.device)
+            elif (found := array.device) != device:
+                device = found if device is None else _refuse(kernel, args, device)
             if not arg._storage.is_plain:
                 is_plain = False
         elif type(arg) is list:
             arrays.append([tensor._array for tensor in arg])
             for tensor in arg:
-                if tensor._array.device != device:
-                    device = _joined(kernel, args, device, tensor._array.device)
+                if (found := tensor._array.device) != device:
+                    device = found if device is None else _refuse(kernel, args, device)
                 is_plain = is_plain and tensor._storage.is_plain
         else:
             arrays.append(arg)
     if device is None:
         backend = _backends.active["cpu"]
     else:
-        if is_on_host:
-            _joined(kernel, args, device, "cpu")
+        if is_on_host and device != "cpu":
+            _refuse(kernel, args, device)
         backend = _backends.active.get(device) or _backends.get(device)
     if kernel in WRITTEN_ARGUMENTS:
         for position in WRITTEN_ARGUMENTS[kernel]:
@@ -142,8 +142,7 @@ def note_layouts(kernel: str, args: tuple[Any, ...], outputs: tuple[Tensor, ...]
 def execute(kernel: str, args: tuple[Any, ...], device: str | None) -> tuple[Tensor, ...]:
     """Runs a kernel now, after whatever has been put off and must come first."""
     if queues and not (kernel in VIEW_KERNELS and type(args[0]._array) is not Pending):
-        written = [args[position] for position in WRITTEN_ARGUMENTS.get(kernel, ())]
-        flush_for(_tensors_in(args), _tensors_in(written))
+        flush_for(tensors_in(args), written_by(kernel, args))
     if (interceptor := modes.interceptor) is None:
         return dispatch(kernel, *args, device=device, is_due=True)
     outputs: tuple[Tensor, ...] = interceptor(
@@ -172,17 +171,25 @@ def cannot_replay(reason: str) -> None:
         modes.recorder.refuse(reason)
 
 
-def _tensors_in(args: Iterable[Any]) -> list[Tensor]:
-    items = (item for arg in args for item in (arg if type(arg) is list else (arg,)))
-    return [item for item in items if isinstance(item, Tensor)]
+def tensors_in(args: Iterable[Any]) -> list[Tensor]:
+    """Those among a kernel's arguments."""
+    found: list[Tensor] = []
+    for arg in args:
+        if type(arg) is list:
+            found += arg
+        elif isinstance(arg, Tensor):
+            found.append(arg)
+    return found
 
 
-def _joined(kernel: str, args: tuple[Any, ...], so_far: str | None, found: str) -> str:
-    """The device of a call, once one more tensor has been seen."""
-    if so_far is None or so_far == found:
-        return found
+def written_by(kernel: str, args: tuple[Any, ...]) -> list[Tensor]:
+    positions = WRITTEN_ARGUMENTS.get(kernel)
+    return tensors_in(map(args.__getitem__, positions)) if positions else []
+
+
+def _refuse(kernel: str, args: tuple[Any, ...], device: str) -> NoReturn:
     op = args[0] if isinstance(args[0], str) else op_name(kernel, args)
-    seen = dict.fromkeys([*(x._array.device for x in _tensors_in(args)), so_far])
+    seen = dict.fromkeys([*(x._array.device for x in tensors_in(args)), device])
     raise RuntimeError(
         f"{op}: got tensors on both {' and '.join(seen)}; move them to one device with .to()"
     )

@@ -47,10 +47,10 @@ class Pending:
 
     __slots__ = (
         "__weakref__",
-        "_array",
-        "_holders",
+        "array",
         "device",
         "dtype",
+        "holders",
         "layout",
         "queue",
         "shape",
@@ -61,25 +61,22 @@ class Pending:
 
     def __init__(self, layout: Layout, queue: Queue, slot: int, writeable: bool) -> None:
         self.shape, self.strides, self.dtype, self.device = self.layout = layout
-        self.queue, self.slot, self.writeable = queue, slot, writeable
-        self._array: Any = None
-        self._holders: list[weakref.ref[Any]] = []
-
-    @property
-    def array(self) -> Any:
-        """None until its kernel has run."""
-        return self._array
+        self.queue = queue
+        self.slot = slot
+        self.writeable = writeable
+        self.array: Any = None  # until its kernel has run
+        self.holders: list[weakref.ref[Any]] = []
 
     def hold(self, tensor: Any) -> None:
         """Notes a tensor whose `_array` this is."""
-        self._holders.append(weakref.ref(tensor))
-        if self._array is not None:
-            tensor._array = self._array
+        self.holders.append(weakref.ref(tensor))
+        if self.array is not None:
+            tensor._array = self.array
 
     def resolve(self, array: Any) -> list[weakref.ref[Any]]:
         """Gives its tensors their array, and returns their Storage."""
-        self._array, storages = array, []
-        for holder in self._holders:
+        self.array, storages = array, []
+        for holder in self.holders:
             if (tensor := holder()) is not None and tensor._array is self:
                 tensor._array = array
                 storages.append(weakref.ref(tensor._storage))

@@ -148,8 +148,10 @@ class Tensor(Methods):
         self._no_grad_base = self._data_alias = None
         self._wants_grad = False
         self._steps = ()
-        if type(array) is Pending:
-            array.hold(self)
+        if type(array) is Pending:  # as `hold` does
+            array.holders.append(_ref(self))
+            if array.array is not None:
+                self._array = array.array
         return self
 
     def _rebind(self, source: Tensor) -> None:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import enum
-import math
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -11,9 +10,11 @@ from typing import Any
 import numpy as np
 
 from ferrule._backends.base import VIEW_KERNELS, WRITTEN_ARGUMENTS
+from ferrule._core.dispatch import written_by
 from ferrule._core.pending import Layout, Pending
 from ferrule._core.tensor import Tensor
 from ferrule._dtypes import dtype, int64
+from ferrule._layout import Window
 
 # These hand values to Python, take them from it, or give a shape that depends on them.
 NEVER_WAIT = frozenset({"download", "upload", "nonzero"})
@@ -39,7 +40,9 @@ INDICES = {
     "cross_entropy": lambda logits, targets, ignored: (targets, logits.shape[1], ignored),
 }
 
-_FIXED = frozenset({type(None), bool, int, str})
+_FIXED = frozenset({type(None), bool, int, str, Window})
+_CONSTANTS = tuple, np.dtype, dtype
+_NUMBER = object()
 
 
 class Role(enum.Enum):
@@ -53,52 +56,61 @@ def layout_of(array: Any) -> Layout:
     return array.shape, array.strides, array.dtype, array.device
 
 
-def describe(kernel: str, args: tuple[Any, ...], operands: list[Any]) -> list[Hashable] | None:
-    """What decides the layouts of a call's outputs, or None if that is not known.
+def describe(
+    kernel: str, args: tuple[Any, ...], parts: list[Any], wires: list[int | None], given: list[Any]
+) -> bool | None:
+    """Adds to `parts` what decides the layouts of a call's outputs. None if that is not known.
 
-    Adds the tensors and the numbers among the arguments to `operands`.
+    The operands are the tensors and the numbers among the arguments. Each adds to `wires` the slot
+    of the waiting output that it is, or else None, and then itself to `given`. The result is
+    whether all the tensors are plain.
     """
-    parts: list[Hashable] = []
+    if kernel == "full":
+        parts += args[0], args[1], _NUMBER
+        wires.append(None)
+        given.append(args[2])
+        return True if type(args[2]) is float or _is_storable(args[2]) else None
+    is_plain = True
     for arg in args:
-        kind = type(arg)
         if isinstance(arg, Tensor):
             array = arg._array
             if type(array) is Pending:
                 parts.append(array.layout)
+                wires.append(array.slot)
             else:
                 parts.append((array.shape, array.strides, array.dtype, array.device))
-            operands.append(arg)
-        elif kind is float or (kernel == "full" and len(parts) == 2 and _is_storable(arg)):
-            parts.append(Role.NUMBER)
-            operands.append(arg)
-        elif kind in _FIXED:
+                wires.append(None)
+                given.append(arg)
+            if not arg._storage.is_plain:
+                is_plain = False
+        elif (kind := type(arg)) in _FIXED:
             parts.append(arg)
         elif kind is list:
-            parts.append(tuple([layout_of(tensor._array) for tensor in arg]))
-            operands += arg
-        elif kernel == "index":
-            parts.append(_extent(arg))
-            operands.append(arg)
-        elif isinstance(arg, tuple):
-            if float in map(type, arg):  # an optimiser's options, or an activation's
-                parts.append((kind.__name__, len(arg)))
-                operands.append(arg)
-            else:
-                parts.append(arg)
-        elif isinstance(arg, np.dtype | dtype):
+            layouts: list[Any] = []
+            is_plain = bool(describe(kernel, arg, layouts, wires, given)) and is_plain
+            parts.append(tuple(layouts))
+        elif (varying := _NUMBER if kind is float else _form(kernel, arg)) is not None:
+            parts.append(varying)
+            wires.append(None)
+            given.append(arg)
+        elif isinstance(arg, _CONSTANTS):
             parts.append(arg)
         else:
             return None
-    return None if kernel == "full" and not operands else parts
+    return is_plain
+
+
+def _form(kernel: str, arg: Any) -> Hashable:
+    """What stays the same of a tuple whose numbers may vary. None for any other argument."""
+    if kernel == "index":  # all but where the view starts
+        return tuple([(x.stop - x.start, x.step) if type(x) is slice else x is None for x in arg])
+    if isinstance(arg, tuple) and float in map(type, arg):  # an optimiser's options, or a curve's
+        return type(arg).__name__, len(arg)
+    return None
 
 
 def _is_storable(value: Any) -> bool:
     return type(value) in (bool, int) and abs(value) < 2**63
-
-
-def _extent(key: tuple[Any, ...]) -> Hashable:
-    """All but where a view starts."""
-    return tuple([(x.stop - x.start, x.step) if type(x) is slice else x is None for x in key])
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -109,54 +121,46 @@ class Call:
     # A list stands for a list of tensors.
     template: tuple[Any, ...]
     inputs: tuple[Layout | None, ...]  # of each operand, with None for a number
-    input_bytes: tuple[int | None, ...]  # likewise
     outputs: tuple[Layout, ...]
     is_backward: bool
     is_view: bool
-    written: tuple[int, ...]  # positions among the operands
     gives_floats: bool
     may_refuse: bool
+    always_waits: bool  # unless NumPy can reach an operand
 
     @classmethod
     def of(
-        cls,
-        kernel: str,
-        args: tuple[Any, ...],
-        operands: Sequence[Any],
-        outputs: Sequence[Tensor],
-        is_backward: bool,
+        cls, kernel: str, args: tuple[Any, ...], outputs: Sequence[Tensor], is_backward: bool
     ) -> Call:
+        """From a call that has just run."""
+        parts: list[Any] = []
+        operands: list[Any] = []
+        describe(kernel, args, parts, [], operands)
         template: list[Any] = []
-        written: list[int] = []
-        count = 0
-        for position, (arg, part) in enumerate(zip(args, describe(kernel, args, []) or ())):  # noqa: B905
-            start = count
+        for arg, part in zip(args, parts, strict=True):
             if type(arg) is list:
                 template.append([Role.TENSOR] * len(arg))
-                count += len(arg)
             elif part is arg:
                 template.append(arg)
             else:
                 template.append(Role.TENSOR if isinstance(arg, Tensor) else Role.NUMBER)
-                count += 1
-            if position in WRITTEN_ARGUMENTS.get(kernel, ()):
-                written += range(start, count)
         inputs = [layout_of(x._array) if isinstance(x, Tensor) else None for x in operands]
-        made = [layout_of(x._array) for x in outputs]
-        given = [*made, *(inputs[position] for position in written)]
+        writes, changed = kernel in WRITTEN_ARGUMENTS, [*outputs, *written_by(kernel, args)]
+        gives_floats = any(x._array.dtype.kind not in "biu" for x in changed)
         name = args[0] if kernel == "binary" else kernel
         takes_integers = any(x[2].kind in "iu" and x[3] == "cpu" for x in inputs if x)
+        may_refuse = takes_integers and not (name in _NEVER_REFUSE or "_backward" in name)
+        is_view = kernel in VIEW_KERNELS
         return cls(
             kernel,
             tuple(template),
             tuple(inputs),
-            tuple(x and math.prod(x[0]) * x[2].itemsize for x in inputs),
-            tuple(made),
+            tuple(layout_of(x._array) for x in outputs),
             is_backward,
-            kernel in VIEW_KERNELS,
-            tuple(written),
-            gives_floats=any(x[2].kind not in "biu" for x in given if x),
-            may_refuse=takes_integers and not (name in _NEVER_REFUSE or "_backward" in name),
+            is_view,
+            gives_floats,
+            may_refuse,
+            always_waits=gives_floats and not (may_refuse or writes or is_view),
         )
 
 

@@ -85,4 +85,5 @@ class Capture:
                 self._last = []
         self._requests = plan.requests_of(step for step in runner.steps if step not in noted)
         self._made = [made.get(value) for step in runner.steps for value in step.outputs]
+        self._made += runner.room[len(self._made) :]
         return results

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from operator import itemgetter
 from typing import Any, TypeAlias
 
 from ferrule import _backends
@@ -19,6 +20,15 @@ def kernel_of(step: Step, wrapper: Wrapper | None = None) -> Kernel:
     return wrapper(step, kernel) if wrapper else kernel
 
 
+def _picker(places: list[Any]) -> Callable[[list[Any]], Any]:
+    """Takes a step's arguments from the slots. A list of places gives a list."""
+    if len(places) > 1 and list not in map(type, places):
+        return itemgetter(*places)
+    return lambda slots: [
+        list(map(slots.__getitem__, at)) if type(at) is list else slots[at] for at in places
+    ]
+
+
 class Runner:
     def __init__(
         self, inputs: Sequence[Value | Number], steps: Sequence[Step], results: Sequence[Value]
@@ -30,27 +40,27 @@ class Runner:
         for value in last.keys() - set(results):
             dying[last[value]].append(slot[value])
         self.steps, self._kernels = steps, list(map(kernel_of, steps))
-        self._room = [None] * len(made)
         self._results = [slot[value] for value in results]
+        # After the outputs come the arguments that never change, so that all are picked alike.
+        self.room: list[Any] = [None] * len(made)
+
+        def place(arg: Any) -> int | list[int]:
+            if type(arg) is list:
+                return [slot[x] for x in arg]
+            if type(arg) in (Value, Number):
+                return slot[arg]
+            self.room.append(arg)
+            return len(inputs) + len(self.room) - 1
+
         self._instructions = [
-            (
-                list(step.args),
-                [(at, slot[x]) for at, x in enumerate(step.args) if type(x) in (Value, Number)],
-                [
-                    (at, [slot[x] for x in xs])
-                    for at, xs in enumerate(step.args)
-                    if type(xs) is list
-                ],
-                [slot[value] for value in step.outputs],
-                dying[step],
-            )
+            (_picker(list(map(place, step.args))), [slot[x] for x in step.outputs], dying[step])
             for step in steps
         ]
 
     def run(self, inputs: list[Any], wrapper: Wrapper | None = None) -> list[Any]:
         """Takes `inputs` over, so that they too are freed early."""
         slots = inputs
-        slots += self._room
+        slots += self.room
         self.advance(slots, 0, len(self.steps), wrapper)
         return self.results(slots)
 
@@ -60,18 +70,13 @@ class Runner:
     def advance(
         self, slots: list[Any], start: int, stop: int, wrapper: Wrapper | None = None
     ) -> None:
-        """Runs some of the steps. `slots` has the inputs, and then room for each output."""
+        """Runs some of the steps. `slots` has the inputs, and then the like of `room`."""
         for number in range(start, stop):
             kernel = self._kernels[number]
             if wrapper:
                 kernel = wrapper(self.steps[number], kernel)
-            template, singles, lists, outputs, dying = self._instructions[number]
-            args = template.copy()
-            for at, slot in singles:
-                args[at] = slots[slot]
-            for at, group in lists:
-                args[at] = [slots[slot] for slot in group]
-            result = kernel(*args)
+            pick, outputs, dying = self._instructions[number]
+            result = kernel(*pick(slots))
             if type(result) is tuple:
                 for at, slot in enumerate(outputs):
                     slots[slot] = result[at]

@@ -2,68 +2,56 @@
 
 from __future__ import annotations
 
-import math
-import weakref
+import operator
 from collections.abc import Hashable, Sequence
+from math import prod
 from typing import Any
+from weakref import ref
 
-from ferrule._core.pending import Pending, Queue
+from ferrule._core.pending import Pending
 from ferrule._core.tensor import Storage, Tensor
 from ferrule._graph.calls import Call, Role
 from ferrule._graph.graph import Graph, Number, Step, Value
 from ferrule._graph.scopes import Place
 
+_slot = operator.attrgetter("slot")
+
 
 class Trace:
-    """Each array and number has a slot, counted in the order in which they are met."""
+    """Each output has a slot, counted in the order in which they are made."""
 
     def __init__(self) -> None:
         self.calls: list[Call] = []
-        self.places: list[Place | None] = []  # known only to a profiler
+        self.places: dict[int, Place] = {}  # of each call, known only to a profiler
         # The arrays and numbers from outside, and the memory of each array.
         self.inputs: list[Any] = []
-        self.storages: list[weakref.ref[Storage] | None] = []
+        self.storages: list[ref[Storage] | None] = []
         self.input_bytes = 0
-        self.read: set[weakref.ref[Storage]] = set()  # with those that are written
-        self.written: set[weakref.ref[Storage]] = set()
-        self._operands: list[int] = []  # of all the calls, one after another
-        self._slots: dict[int, int] = {}  # by the identity of an array in `inputs`
-        self._outputs: list[weakref.ref[Pending]] = []
+        self.read: set[ref[Storage]] = set()  # with those that are written
+        self.written: set[ref[Storage]] = set()
+        # The operands of all the calls, one after another: a slot, or None for the next of
+        # `_sources`, which are positions among the inputs.
+        self._wires: list[int | None] = []
+        self._sources: list[int] = []
+        self._positions: dict[int, int] = {}  # by the identity of an array in `inputs`
+        self.outputs: list[ref[Pending]] = []
 
-    def add(self, call: Call, operands: Sequence[Any], queue: Queue) -> tuple[Tensor, ...]:
-        """Gives the call's outputs, which have no values yet."""
-        inputs, wiring, made = self.inputs, self._operands, self._outputs
-        for position, size in enumerate(call.input_bytes):
-            item, storage = operands[position], None
-            if size is not None:
-                if type(array := item._array) is Pending:
-                    wiring.append(array.slot)
-                    continue
-                if (slot := self._slots.get(id(array))) is not None:
-                    wiring.append(slot)
-                    continue
-                item, storage = array, weakref.ref(item._storage)
-                self._slots[id(array)] = len(inputs) + len(made)
-                self.read.add(storage)
-                self.input_bytes += size
-            wiring.append(len(inputs) + len(made))
-            inputs.append(item)
-            self.storages.append(storage)
-        for position in call.written:
-            if type(operands[position]._array) is not Pending:
-                self.written.add(weakref.ref(operands[position]._storage))
+    def add(self, call: Call, wires: list[int | None], given: list[Any]) -> None:
+        """Takes what `describe` found."""
         self.calls.append(call)
-
-        shared, writeable = None, True
-        if call.is_view:
-            shared = operands[0]._storage
-            writeable = operands[0]._array.writeable and call.kernel != "expand"
-        outputs: tuple[Tensor, ...] = ()
-        for layout in call.outputs:
-            pending = Pending(layout, queue, len(inputs) + len(made), writeable)
-            made.append(weakref.ref(pending))
-            outputs += (Tensor._wrap(pending, shared),)
-        return outputs
+        self._wires += wires
+        inputs = self.inputs
+        for item in given:
+            position = count = len(inputs)
+            if not isinstance(item, Tensor):
+                inputs.append(item)
+                self.storages.append(None)
+            elif (position := self._positions.setdefault(id(array := item._array), count)) == count:
+                inputs.append(array)
+                self.storages.append(storage := ref(item._storage))
+                self.read.add(storage)
+                self.input_bytes += prod(array.shape) * array.dtype.itemsize
+            self._sources.append(position)
 
     def orphaned_bytes(self) -> int:
         """Of the inputs that eager mode would have freed by now."""
@@ -72,28 +60,35 @@ class Trace:
 
     def survivors(self) -> list[Pending]:
         """The outputs that Python can still reach. They are the graph's results."""
-        return [pending for output in self._outputs if (pending := output()) is not None]
+        return [pending for output in self.outputs if (pending := output()) is not None]
 
     def key(self, results: Sequence[Pending]) -> Hashable:
         """Traces with equal keys make the same graph."""
-        return tuple(self.calls), tuple(self._operands), tuple([x.slot for x in results])
+        return (
+            tuple(self.calls),
+            tuple(self._wires),
+            tuple(self._sources),
+            tuple(map(_slot, results)),
+        )
 
     def graph(self, results: Sequence[Pending]) -> Graph:
-        slots: list[Value | Number] = []
+        slots: list[Value] = []
         arguments: list[Value | Number] = []
-        operands, steps = iter(self._operands), []
+        wires, sources, steps = iter(self._wires), iter(self._sources), []
         for position, call in enumerate(self.calls):
-            found = []
+            found: list[Value | Number] = []
             for layout in call.inputs:
-                if (slot := next(operands)) == len(slots):
-                    slots.append(Number() if layout is None else Value(*layout))
-                    arguments.append(slots[slot])
-                found.append(slots[slot])
+                if (slot := next(wires)) is not None:
+                    found.append(slots[slot])
+                    continue
+                if (source := next(sources)) == len(arguments):
+                    arguments.append(Number() if layout is None else Value(*layout))
+                found.append(arguments[source])
             outputs = tuple(Value(*layout) for layout in call.outputs)
             slots += outputs
             place = Place("backward" if call.is_backward else "forward", "", position)
             steps.append(Step(call.kernel, _filled(call.template, found), outputs, place))
-        returned: list[Any] = [slots[pending.slot] for pending in results]
+        returned = [slots[pending.slot] for pending in results]
         return Graph(tuple(arguments), {}, tuple(steps), tuple(returned))
 
 
@@ -106,4 +101,4 @@ def _filled(template: tuple[Any, ...], operands: list[Any]) -> tuple[Any, ...]:
 
 
 def _size(array: Any) -> int:
-    return int(math.prod(array.shape) * array.dtype.itemsize)
+    return int(prod(array.shape) * array.dtype.itemsize)

@@ -10,12 +10,12 @@ from typing import Any
 
 from ferrule import _backends
 from ferrule._backends.base import VIEW_KERNELS, WRITTEN_ARGUMENTS
-from ferrule._core.dispatch import execute, note_layouts, note_write
+from ferrule._core.dispatch import execute, note_layouts, note_write, tensors_in, written_by
 from ferrule._core.pending import Lost, Pending, flush_for, queues
-from ferrule._core.tensor import Tensor
+from ferrule._core.tensor import Tensor, wrap
 from ferrule._graph import calls
 from ferrule._graph.cache import Cache
-from ferrule._graph.calls import Call
+from ferrule._graph.calls import NEVER_WAIT, Call, describe
 from ferrule._graph.constants import version_of
 from ferrule._graph.program import Program
 from ferrule._graph.runner import Runner, Wrapper
@@ -64,63 +64,82 @@ class Tracer:
     ) -> tuple[Tensor, ...]:
         if kernel in VIEW_KERNELS and type(args[0]._array) is not Pending and not self.is_eager:
             return execute(kernel, args, device)
-        operands: list[Any] = []
-        parts = None if kernel in calls.NEVER_WAIT else calls.describe(kernel, args, operands)
-        if parts is None:
-            return self._now(kernel, args, device)
+        if len(queues) > (self in queues):
+            flush_for(tensors_in(args), written_by(kernel, args), but=self)
         is_backward = modes.node is not None
-        key = kernel, device, is_backward, *parts
-        try:
-            call = self._known.get(key)
-        except TypeError:  # An argument is a tuple of things that can change.
+        parts: list[Any] = [kernel, device, is_backward]
+        wires: list[int | None] = []
+        given: list[Any] = []
+        with self._lock:  # Another thread's flush would change the slots.
+            is_plain = None if kernel in NEVER_WAIT else describe(kernel, args, parts, wires, given)
+            try:
+                call = None if is_plain is None else self._known.get(tuple(parts))
+            except TypeError:  # An argument is a tuple of things that can change.
+                call = is_plain = None
+            if (
+                call is not None
+                and not self.is_eager
+                and (call.always_waits or self._can_wait(call, args))
+                and (not given or _are_unseen(call, args, given))
+            ):
+                return self._defer(call, args, wires, given, bool(is_plain))
+        if call is not None or is_plain is None:
             return self._now(kernel, args, device)
-        if call is None:
-            self.stop_deferring()
-            outputs = self._now(kernel, args, device)
-            if outputs or kernel in WRITTEN_ARGUMENTS:  # Any other is a check.
-                self._known[key] = Call.of(kernel, args, operands, outputs, is_backward)
-            return outputs
-        if not self.is_eager and (deferred := self._defer(call, args, operands)) is not None:
-            return deferred
-        return self._now(kernel, args, device)
+        self.stop_deferring()
+        outputs = self._now(kernel, args, device)
+        if outputs or kernel in WRITTEN_ARGUMENTS:  # Any other is a check.
+            self._known[tuple(parts)] = Call.of(kernel, args, outputs, is_backward)
+        return outputs
 
     def _now(self, kernel: str, args: tuple[Any, ...], device: str | None) -> tuple[Tensor, ...]:
         outputs = execute(kernel, args, device)
         if not self.is_eager:
-            self._transient.update([weakref.ref(tensor._storage) for tensor in outputs])
+            for tensor in outputs:
+                self._transient.add(weakref.ref(tensor._storage))
         return outputs
 
     def _defer(
-        self, call: Call, args: tuple[Any, ...], operands: list[Any]
-    ) -> tuple[Tensor, ...] | None:
-        written = [operands[position] for position in call.written] if call.written else []
-        if len(queues) > (self in queues):
-            flush_for(_tensors(operands), written, but=self)
-        with self._lock:
-            if not self._can_wait(call, args, operands, written):
-                return None
+        self,
+        call: Call,
+        args: tuple[Any, ...],
+        wires: list[int | None],
+        given: list[Any],
+        is_plain: bool,
+    ) -> tuple[Tensor, ...]:
+        trace, kernel = self._trace, call.kernel
+        if kernel in WRITTEN_ARGUMENTS:
+            written = written_by(kernel, args)
             for tensor in written:
                 note_write(tensor._array, tensor._storage)
-            trace = self._trace
-            queues[self] = None
-            outputs = trace.add(call, operands, self)
-            if outputs and not call.is_view:
-                note_layouts(call.kernel, args, outputs)
-            trace.places.append(modes.locate() if modes.locate else None)
-            if len(trace.calls) >= MAX_STEPS or (
-                trace.input_bytes >= MAX_ORPHANED_BYTES and self._holds_too_much()
-            ):
-                self.flush()
-            return outputs
-
-    def _can_wait(
-        self, call: Call, args: tuple[Any, ...], operands: list[Any], written: list[Tensor]
-    ) -> bool:
-        """Puts a copy in the place of an operand that needs one."""
+            for tensor in written:
+                if type(tensor._array) is not Pending:
+                    trace.written.add(weakref.ref(tensor._storage))
+        queues[self] = None
+        if (locate := modes.locate) is not None:
+            trace.places[len(trace.calls)] = locate()
+        trace.add(call, wires, given)
+        shared, writeable = None, True
         if call.is_view:
-            return type(operands[0]._array) is Pending
+            shared, writeable = args[0]._storage, args[0]._array.writeable and kernel != "expand"
+        outputs: tuple[Tensor, ...] = ()
+        made = trace.outputs
+        for layout in call.outputs:
+            made.append(weakref.ref(pending := Pending(layout, self, len(made), writeable)))
+            outputs += (wrap(pending, shared, is_plain),)
+        if not is_plain and outputs and shared is None:
+            note_layouts(kernel, args, outputs)
+        if len(trace.calls) >= MAX_STEPS or (
+            trace.input_bytes >= MAX_ORPHANED_BYTES and self._holds_too_much()
+        ):
+            self.flush()
+        return outputs
+
+    def _can_wait(self, call: Call, args: tuple[Any, ...]) -> bool:
+        if call.is_view:
+            return type(args[0]._array) is Pending
+        written = written_by(call.kernel, args)
         # Indices, masks and counts are best had at once, so that they can be checked.
-        if not call.gives_floats and not self.blocks(_tensors(operands), written):
+        if not call.gives_floats and not self.blocks(tensors_in(args), written):
             return False
         if call.may_refuse:
             found = calls.indices_of(call.kernel, args)
@@ -129,11 +148,6 @@ class Tracer:
         for tensor in written:
             if type(tensor._array) is Pending and not tensor._array.writeable:
                 return False
-        for position, layout in enumerate(call.inputs):
-            if layout and (storage := operands[position]._storage).exported != storage.released:
-                if position in call.written or (copy := _copied(operands[position])) is None:
-                    return False
-                operands[position] = copy
         return True
 
     def _holds_too_much(self) -> bool:
@@ -193,8 +207,18 @@ class Tracer:
         return self._cache.run(program, trace.inputs, version, _timer(trace))
 
 
-def _tensors(operands: list[Any]) -> list[Tensor]:
-    return [operand for operand in operands if isinstance(operand, Tensor)]
+def _are_unseen(call: Call, args: tuple[Any, ...], given: list[Any]) -> bool:
+    """Whether NumPy cannot change these operands, once copies have taken the places of some."""
+    for x in given:
+        if (
+            isinstance(x, Tensor)
+            and x._storage.exported
+            and x._storage.exported != x._storage.released
+        ):
+            if any(x is y for y in written_by(call.kernel, args)) or (copy := _copied(x)) is None:
+                return False
+            given[:] = [copy if y is x else y for y in given]
+    return True
 
 
 def _copied(tensor: Tensor) -> Tensor | None:
@@ -205,7 +229,7 @@ def _copied(tensor: Tensor) -> Tensor | None:
         array.shape, array.strides, order, size
     ):
         return None
-    return Tensor._wrap(_backends.get(array.device).copy(array, array.dtype, order))
+    return wrap(_backends.get(array.device).copy(array, array.dtype, order))
 
 
 def _timer(trace: Trace) -> Wrapper | None:
@@ -214,7 +238,7 @@ def _timer(trace: Trace) -> Wrapper | None:
         return None
 
     def wrapper(step: Any, kernel: Any) -> Any:
-        place = trace.places[step.place.position]
+        place = trace.places.get(step.place.position)
         if place is None:
             return kernel
         if step.place.phase == "backward":  # It may repeat a step of the forward pass.

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TypeAlias
 
 from ferrule import _backends
-from ferrule._autograd.tape import Gradients, Needs, needs_grad, record
+from ferrule._autograd.tape import Gradients, Needs, needs_grad, record, record_product
 from ferrule._core import checks
 from ferrule._core.checks import IntOrPair
 from ferrule._core.dispatch import dispatch
@@ -55,11 +55,11 @@ def conv_window(
 
 def _filters(op: str, weight: Tensor, rank: int, groups: int) -> Tensor:
     """The weight with 4 dimensions."""
-    if weight.ndim != rank + 2:
+    if len(shape := weight._array.shape) != rank + 2:
         raise RuntimeError(
             f"{op}: expected a weight with {rank + 2} dimensions, got shape {weight.shape}"
         )
-    if checks.integer(op, "groups", groups) < 1 or weight.shape[0] % groups:
+    if checks.integer(op, "groups", groups) < 1 or shape[0] % groups:
         raise ValueError(
             f"{op}: a weight of shape {weight.shape} cannot be split into {groups} groups"
         )
@@ -67,7 +67,7 @@ def _filters(op: str, weight: Tensor, rank: int, groups: int) -> Tensor:
 
 
 def check_channels(op: str, input: Tensor, weight: Tensor, rank: int, channels: int) -> None:
-    if input.shape[-rank - 1] != channels:
+    if input._array.shape[-rank - 1] != channels:
         raise RuntimeError(
             f"{op}: a weight of shape {weight.shape} needs {channels} input channels, "
             f"but an input of shape {input.shape} has {input.shape[-rank - 1]}"
@@ -99,7 +99,8 @@ def _correlated(
 
     (out,) = dispatch("conv2d", x, w, bias, window, groups)
     inputs = x, w if master is None else master, bias
-    return record(op, out, inputs, backward, _each_for_the_other(x, w))
+    saved = x if needs_grad(w) else None, w if needs_grad(x) else None
+    return record(op, out, inputs, backward, saved)
 
 
 def _input_grad(op: str, y: Tensor, w: Tensor, window: Window, groups: int, size: Shape) -> Tensor:
@@ -110,11 +111,11 @@ def _input_grad(op: str, y: Tensor, w: Tensor, window: Window, groups: int, size
         )
 
     (out,) = dispatch("conv2d_input_grad", y, w, window, groups, size)
-    return record(op, out, (y, w), backward, _each_for_the_other(y, w))
+    return record_product(op, out, (y, w), backward)
 
 
 def _weight_grad(op: str, y: Tensor, x: Tensor, window: Window, groups: int) -> Tensor:
-    size = x.shape[2:]
+    size = x._array.shape[2:]
 
     def backward(grad: Tensor, needs: Needs, y: Tensor, x: Tensor) -> Gradients:
         return (
@@ -123,7 +124,7 @@ def _weight_grad(op: str, y: Tensor, x: Tensor, window: Window, groups: int) -> 
         )
 
     (out,) = dispatch("conv2d_weight_grad", y, x, window, groups)
-    return record(op, out, (y, x), backward, _each_for_the_other(y, x))
+    return record_product(op, out, (y, x), backward)
 
 
 def _wide_weight_grad(op: str, y: Tensor, x: Tensor, window: Window, groups: int) -> Tensor:
@@ -146,10 +147,6 @@ def _lowered_filters(weight: Tensor) -> Tensor | None:
     return None
 
 
-def _each_for_the_other(a: Tensor, b: Tensor) -> tuple[Tensor | None, Tensor | None]:
-    return a if needs_grad(b) else None, b if needs_grad(a) else None
-
-
 def _convolve(
     op: str,
     rank: int,
@@ -164,12 +161,13 @@ def _convolve(
     input, weight, bias = lowered(input, weight, bias)
     checks.floats(op, input=input, weight=weight, bias=bias)
     filters = _filters(op, weight, rank, groups)
-    window = conv_window(op, rank, weight.shape[2:], *settings)
+    shape = weight._array.shape
+    window = conv_window(op, rank, shape[2:], *settings)
     x = as_images(op, input, rank)
-    size, groups = x.shape[2:], int(groups)
+    size, groups = x._array.shape[2:], int(groups)
     check_fit(op, size, window, rank)
-    check_channels(op, input, weight, rank, weight.shape[1] * groups)
-    checks.bias(op, bias, weight.shape[0])
+    check_channels(op, input, weight, rank, shape[1] * groups)
+    checks.bias(op, bias, shape[0])
     return shaped_like(_correlated(op, x, filters, bias, window, groups, master), input, rank)
 
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 from ferrule._autograd.grad_mode import no_grad
 from ferrule._autograd.tape import Gradients, Needs, linear_op, needs_grad, record
 from ferrule._core import checks
@@ -16,12 +18,14 @@ from ferrule._ops.copies import cast
 from ferrule._ops.creation import arange, ones
 from ferrule._ops.sparse_entries import COO, assembled
 from ferrule._ops.value_checks import require_classes
+from ferrule._ops.views import reshaped
 
 
 def as_indices(op: str, name: str, numbers: Tensor) -> Tensor:
     """As int64."""
-    checks.tensors(op, **{name: numbers})
-    if numbers.dtype.kind not in "iu":
+    if not isinstance(numbers, Tensor):
+        checks.tensors(op, **{name: numbers})
+    if numbers._array.dtype.kind not in "iu":
         raise RuntimeError(
             f"{op}: {name} must be integers, got {numbers.dtype}; convert with .long()"
         )
@@ -32,7 +36,7 @@ def rows_at(
     op: str, table: Tensor, index: Tensor, frozen: int | None = None, averaged: bool = False
 ) -> Tensor:
     """The row `frozen` gets no gradient. If `averaged`, a row gets the mean over its uses."""
-    rows = len(table)
+    rows = table._array.shape[0]
 
     def take(table: Tensor, index: Tensor) -> tuple[Tensor, ...]:
         return kernels.take_rows(table, index, op)
@@ -95,18 +99,20 @@ def embedding(
     """
     if sparse and scale_grad_by_freq and needs_grad(weight):
         raise RuntimeError("embedding: scale_grad_by_freq needs sparse=False")
-    index = as_indices("embedding", "indices", input).reshape(input.numel())
+    index = as_indices("embedding", "indices", input)
+    shape = index._array.shape
+    index = reshaped(index, (math.prod(shape),))
     checks.floats("embedding", weight=weight)
-    if weight.ndim != 2:
+    if len(table := weight._array.shape) != 2:
         raise RuntimeError(f"embedding: expected a weight with 2 dimensions, got {weight.shape}")
-    frozen = padding_row("embedding", padding_idx, len(weight))
+    frozen = padding_row("embedding", padding_idx, table[0])
     if max_norm is not None:
         _shrink_rows(weight, index, max_norm, norm_type)
     if sparse:
         out = _sparse_rows_at(weight, index, frozen)
     else:
         out = rows_at("embedding", weight, index, frozen, scale_grad_by_freq)
-    return out.reshape(*input.shape, weight.shape[1])
+    return reshaped(out, (*shape, table[1]))
 
 
 @no_grad()

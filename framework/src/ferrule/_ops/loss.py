@@ -34,37 +34,38 @@ def reduced(op: str, losses: Tensor, reduction: Reduction, shares: Tensor | None
     if reduction != "mean":
         return losses if reduction == "none" else losses.sum()
     total = widened(losses).sum()
-    count = losses.numel() if shares is None else cast(shares, total.dtype).sum()
-    return cast(total / count, losses.dtype)
+    count = losses.numel() if shares is None else cast(shares, total._array.dtype).sum()
+    return cast(total / count, losses._array.dtype)
 
 
 def _as_rows(op: str, input: Tensor, weight: Tensor | None) -> tuple[Tensor, Shape]:
     """(N, C, ...) or (C,) scores as a matrix with C columns, and the shape of their losses."""
     checks.floats(op, input=input)
-    axis = min(input.ndim - 1, 1)
-    if not input.shape or not input.shape[axis]:
+    shape = input._array.shape
+    axis = min(len(shape) - 1, 1)
+    if not shape or not shape[axis]:
         raise RuntimeError(
             f"{op}: expected scores of shape (N, C, ...) with C > 0, got {input.shape}"
         )
-    classes, places = input.shape[axis], (*input.shape[:axis], *input.shape[axis + 1 :])
+    classes, places = shape[axis], shape[:axis] + shape[axis + 1 :]
     if weight is not None:
         checks.floats(op, input=input, weight=weight)
         if weight.shape != (classes,):
             raise RuntimeError(f"{op}: expected {classes} class weights, got shape {weight.shape}")
-    if input.ndim == 2:
+    if len(shape) == 2:
         return input, places
     return reshaped(input.movedim(axis, -1), (math.prod(places), classes)), places
 
 
 def _class_numbers(op: str, input: Tensor, target: Tensor, places: Shape) -> Tensor:
     checks.tensors(op, target=target)
-    if target.shape != places:
+    if target._array.shape != places:
         raise RuntimeError(
             f"{op}: expected scores of shape (N, C, ...) and targets of shape (N, ...), "
             f"got {input.shape} and {target.shape}"
         )
     target = as_indices(op, "targets", target)
-    return target if target.ndim == 1 else target.flatten()
+    return target if len(places) == 1 else target.flatten()
 
 
 def _shaped(
@@ -138,7 +139,7 @@ def cross_entropy(
         raise ValueError(f"{op}: label_smoothing must be from 0 to 1, got {label_smoothing}")
     logits, places = _as_rows(op, input, weight)
     checks.tensors(op, target=target)
-    if target.shape == input.shape and target.dtype.char in FLOATS:
+    if target._array.dtype.char in FLOATS and target.shape == input.shape:
         losses = _soft_losses(logits, _as_rows(op, target, None)[0], weight, label_smoothing)
         return _shaped(op, losses, places, reduction, None)
     target = _class_numbers(op, input, target, places)

@@ -25,27 +25,28 @@ from ferrule._ops.copies import cast
 from ferrule._ops.views import reshaped
 
 
-def _wide(op: str, input: Tensor, shape: Shape, **arguments: Tensor | None) -> list[Any]:
+def _wide(op: str, input: Tensor, shape: Shape, **arguments: Any) -> list[Any]:
     """Checks parameters and statistics, and gives them the dtype that the kernels take."""
-    dtype = wide(input._array.dtype)
-    for name, value in arguments.items():
-        if value is None:
-            continue
-        if not isinstance(value, Tensor) or value._array.dtype != dtype:
-            checks.floats(op, input=input, **{name: value})
-        if value._array.shape != shape:
-            raise RuntimeError(
-                f"{op}: an input of shape {input.shape} needs a {name} of shape {shape}, "
-                f"got {value.shape}"
-            )
-    return [None if value is None else cast(value, dtype) for value in arguments.values()]
+    dtype, found = wide(input._array.dtype), []
+    for name in arguments:
+        if (value := arguments[name]) is not None:
+            if not isinstance(value, Tensor) or value._array.dtype != dtype:
+                checks.floats(op, input=input, **{name: value})
+                value = cast(value, dtype)
+            if value._array.shape != shape:
+                raise RuntimeError(
+                    f"{op}: an input of shape {input.shape} needs a {name} of shape {shape}, "
+                    f"got {value.shape}"
+                )
+        found.append(value)
+    return found
 
 
 def _channel_axis(op: str, input: Tensor, axis: int, batched: bool = True) -> int:
     checks.floats(op, input=input)
-    if input.ndim < 2:
+    if (rank := len(input._array.shape)) < 2:
         raise RuntimeError(f"{op}: expected an input with a batch and channels, got {input.shape}")
-    found = checks.dim(op, axis, input.ndim)
+    found = checks.dim(op, axis, rank)
     if found == 0 and batched:
         raise ValueError(f"{op}: axis {axis} is the batch, so it cannot hold the channels")
     return found
@@ -90,7 +91,8 @@ def _batch_moments(
 ) -> Sequence[Tensor]:
     if running[0] is None:
         return kernels.channel_moments(x, axis)
-    if isinstance(momentum, int | float) and running[0].dtype == running[1].dtype == wide(x.dtype):
+    is_wide = running[0]._array.dtype == running[1]._array.dtype == wide(x._array.dtype)
+    if is_wide and isinstance(momentum, (int, float)):
         return kernels.tracked_moments_(x, axis, *running, float(momentum), count / (count - 1))
     moments = kernels.channel_moments(x, axis)
     _track(running, moments, momentum, count)
@@ -136,15 +138,16 @@ def batch_norm(
     op = "batch_norm"
     axis = _channel_axis(op, input, axis, batched=False)
     _check_statistics(op, running_mean, running_var, needed=not training)
-    shape = (input.shape[axis],)
+    sizes = input._array.shape
+    shape = (sizes[axis],)
     moments: Sequence[Tensor] = _wide(
         op, input, shape, running_mean=running_mean, running_var=running_var
     )
     affine = _wide(op, input, shape, weight=weight, bias=bias)
-    if 0 in input.shape:
+    if 0 in sizes:
         return _scale_and_shift(input, affine, axis)
     if training:
-        _check_count(op, input, count := input.numel() // shape[0])
+        _check_count(op, input, count := math.prod(sizes) // shape[0])
         moments = _batch_moments(input, axis, (running_mean, running_var), momentum, count)
     return _standardise(input, moments, affine, float(eps), axis, bool(training))
 
@@ -199,7 +202,7 @@ def _standardise_rows(x: Tensor, weight: Tensor | None, bias: Tensor | None, eps
             mean, rstd = differentiable(kernels.layer_norm, x, None, None, eps)[1:]
         return differentiable(kernels.layer_norm_backward, grad, x, mean, rstd, weight)
 
-    if 0 in x.shape:
+    if 0 in x._array.shape:
         return _scale_and_shift(x, (weight, bias), 1)
     out, mean, rstd = kernels.layer_norm(x, weight, bias, float(eps))
     return record("layer_norm", out, (x, weight, bias), backward, (x, mean, rstd, weight))
@@ -207,8 +210,9 @@ def _standardise_rows(x: Tensor, weight: Tensor | None, bias: Tensor | None, eps
 
 def _normalised_dims(op: str, input: Tensor, shape: Shape, axis: int | None) -> Shape:
     checks.floats(op, input=input)
-    start = input.ndim - len(shape) if axis is None else checks.dim(op, axis, input.ndim)
-    if not shape or start < 0 or input._array.shape[start : start + len(shape)] != shape:
+    sizes = input._array.shape
+    start = len(sizes) - len(shape) if axis is None else checks.dim(op, axis, len(sizes))
+    if not shape or start < 0 or sizes[start : start + len(shape)] != shape:
         where = "at its end" if axis is None else f"from axis {axis}"
         raise RuntimeError(
             f"{op}: expected an input with the sizes {shape} {where}, got shape {input.shape}"
@@ -232,7 +236,8 @@ def layer_norm(
     shape = checks.integers("layer_norm", "normalized_shape", (normalized_shape,))
     dims = _normalised_dims("layer_norm", input, shape, axis)
     weight, bias = _wide("layer_norm", input, shape, weight=weight, bias=bias)
-    last = tuple(range(input.ndim - len(shape), input.ndim))
+    rank = len(input._array.shape)
+    last = tuple(range(rank - len(shape), rank))
     x = input if dims == last else input.movedim(dims, last)
     if len(shape) > 1:
         weight, bias = (v if v is None else v.flatten() for v in (weight, bias))
@@ -295,7 +300,7 @@ def _divide_rows(x: Tensor, weight: Tensor | None, eps: float) -> Tensor:
             rstd = differentiable(kernels.rms_norm, x, None, eps)[1]
         return differentiable(kernels.rms_norm_backward, grad, x, rstd, weight)
 
-    if 0 in x.shape:
+    if 0 in x._array.shape:
         return _scale_and_shift(x, (weight, None), 1)
     out, rstd = kernels.rms_norm(x, weight, eps)
     return record("rms_norm", out, (x, weight), backward, (x, rstd, weight))
@@ -315,6 +320,7 @@ def rms_norm(
     first = _normalised_dims("rms_norm", input, shape, None)[0]
     (weight,) = _wide("rms_norm", input, shape, weight=weight)
     weight = weight.flatten() if weight is not None and len(shape) > 1 else weight
-    eps = float(finfo(wide(input.dtype)).eps if eps is None else eps)
-    rows = reshaped(input, (math.prod(input.shape[:first]), math.prod(shape)))
-    return reshaped(_divide_rows(rows, weight, eps), input.shape)
+    eps = float(finfo(wide(input._array.dtype)).eps if eps is None else eps)
+    sizes = input._array.shape
+    rows = reshaped(input, (math.prod(sizes[:first]), math.prod(shape)))
+    return reshaped(_divide_rows(rows, weight, eps), sizes)

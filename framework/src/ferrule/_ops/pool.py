@@ -39,7 +39,7 @@ def _prepare(
     if ceil_mode:
         below, beside = map(_overhang, x.shape[2:], *window[:4])
         window = window._replace(extra=(below, beside))
-    check_fit(op, x.shape[2:], window, rank)
+    check_fit(op, x._array.shape[2:], window, rank)
     return x, window
 
 
@@ -56,7 +56,7 @@ def _starts(window: Window, size: Shape, axis: int) -> NDArray[Any]:
 
 def window_maxima(op: str, x: Tensor, window: Window) -> tuple[Tensor, Tensor]:
     """The maxima of (N, C, H, W) images, and the place of each in its window."""
-    size = x.shape[2:]
+    size = x._array.shape[2:]
 
     def backward(grad: Tensor, _: Needs, taps: Tensor) -> Gradients:
         return (linear_op(op, grad, put_back, take_again, taps),)

@@ -67,7 +67,7 @@ def check_rank(op: str, shape: Shape, rank: int) -> None:
 
 def as_images(op: str, input: Tensor, rank: int) -> Tensor:
     """A view of shape (N, C, H, W)."""
-    if rank == 2 and input.ndim == 4:
+    if rank == 2 and len(input._array.shape) == 4:
         return input
     check_rank(op, input.shape, rank)
     if input.ndim == rank + 1:
@@ -78,7 +78,7 @@ def as_images(op: str, input: Tensor, rank: int) -> Tensor:
 def shaped_like(images: Tensor, input: Tensor, rank: int) -> Tensor:
     """Drops the dimensions that `as_images` gave to `input`."""
     out = images if rank == 2 else images.squeeze(2)
-    return out if out.ndim == input.ndim else out.squeeze(0)
+    return out if len(out._array.shape) == len(input._array.shape) else out.squeeze(0)
 
 
 @_remembered
