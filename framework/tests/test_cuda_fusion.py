@@ -53,7 +53,7 @@ def test_a_residual_block_launches_no_relu_and_changes_no_bit(dtype, inplace, wr
     for _ in range(3):
         launched.clear()
         results = run(x.detach())
-    assert "unary_dense" not in launched
+    assert (launched.count("batch_norm_4"), launched.count("unary_dense")) == (2, 0)
     assert launched.count("binary_dense") == 1  # where the two branches' gradients meet
     _backends.get("cuda").submit(for_good=True)
     launched.clear()
@@ -121,6 +121,15 @@ def test_a_residual_that_still_waits_may_be_given_the_sum(cuda):
     residual = out.relu()
     residual += out
     assert (residual.tolist(), out.tolist()) == ([[-1, 6]], [[-1, 3]])
+
+
+def test_a_copy_of_a_result_that_waits_has_memory_of_its_own(launched):
+    x = ferrule.tensor([[-1.0, 3.0]], device="cuda")
+    out = F.batch_norm(x, ferrule.zeros(2).cuda(), ferrule.ones(2).cuda(), eps=0)
+    kept = out.relu()
+    out.copy_(kept).neg_()
+    assert (kept.tolist(), out.tolist()) == ([[0, 3]], [[0, -3]])
+    assert launched.count("batch_norm_1") == 1
 
 
 def test_a_hook_sees_the_gradient_between_the_relu_and_the_norm(cuda, rng):

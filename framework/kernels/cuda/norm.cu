@@ -88,9 +88,11 @@ struct Sweep {
   }
 };
 
+// `twin`, if it is there, gets a copy of `out`.
 template <int W>
-__device__ void batch_norm(const Sweep& sweep, Floats out, Floats x, Floats means, Floats var,
-                           Floats weight, Floats bias, float eps, Floats residual, bool relu) {
+__device__ void batch_norm(const Sweep& sweep, Floats out, Floats twin, Floats x, Floats means,
+                           Floats var, Floats weight, Floats bias, float eps, Floats residual,
+                           bool relu) {
   sweep.run<W>([&](Place<W> channel) {
     const Pack<W> mean = load<W>(means, channel), shift = load_or<W>(bias, channel, 0);
     const Pack<W> variance = load<W>(var, channel);
@@ -106,6 +108,7 @@ __device__ void batch_norm(const Sweep& sweep, Floats out, Floats x, Floats mean
       }
       if (relu) UNROLLED(k, W) y[k] = larger(y[k], 0.0f);
       store<W>(out, i, y);
+      if (twin) store<W>(twin, i, y);
     };
   });
 }
@@ -248,9 +251,9 @@ __device__ void layer_norm_backward(Index rows, Index channels, Team team, Float
     moments<W>(c, partials, means, variances, x,                                                   \
                {running_mean, running_var, keep, take, correction});                               \
   }                                                                                                \
-  KERNEL batch_norm_##W(Sweep sweep, Floats out, Floats x, Floats mean, Floats var, Floats weight, \
-                        Floats bias, float eps, Floats residual, int relu) {                       \
-    batch_norm<W>(sweep, out, x, mean, var, weight, bias, eps, residual, relu);                    \
+  KERNEL batch_norm_##W(Sweep sweep, Floats out, Floats twin, Floats x, Floats mean, Floats var,   \
+                        Floats weight, Floats bias, float eps, Floats residual, int relu) {        \
+    batch_norm<W>(sweep, out, twin, x, mean, var, weight, bias, eps, residual, relu);              \
   }                                                                                                \
   KERNEL affine_grads_##W(Columns c, float* partials, float* grad_weight, float* grad_bias,        \
                           Floats masked, Floats grad, Floats output, Floats x, Floats mean,        \

@@ -20,12 +20,17 @@ Work: TypeAlias = tuple[Callable[..., Any], tuple[Any, ...]]
 class Deferred:
     """Stands for an allocation, which is made and filled when its address is asked for."""
 
-    __slots__ = ("__weakref__", "_backlog", "layout", "memory", "work")
+    __slots__ = ("__weakref__", "_backlog", "layout", "memory", "twin", "work")
     memory: Allocation  # once there is no `work`
 
     def __init__(self, backlog: Backlog, layout: tuple[Shape, Shape, DType], work: Work) -> None:
         self._backlog, self.layout = backlog, layout
         self.work: Work | None = work
+        self.twin: weakref.ref[Deferred] | None = None
+
+    def pair_with(self, source: Deferred) -> None:
+        """Takes the work of `source`, which must give a copy too if a last argument is True."""
+        self.work, self.twin, source.twin = source.work, weakref.ref(source), weakref.ref(self)
 
     def stored(self) -> Allocation:
         if self.work:
@@ -71,15 +76,18 @@ class Backlog:
         with self.lock:
             if not deferred.work:
                 return None
-            method, args = instead or deferred.work
+            (method, args), twin = instead or deferred.work, deferred.twin and deferred.twin()
+            filled = [deferred]
+            if twin and twin.work is deferred.work:  # as where autograd keeps `relu_`'s result
+                filled, args = [deferred, twin], (*args, True)
             # The work writes only new memory, which must not come from a graph that is running.
             allocator, modes.allocator, self._is_finishing = modes.allocator, None, True
             try:
                 result = method(*args)
             finally:
                 modes.allocator, self._is_finishing = allocator, False
-            deferred.memory = (result[0] if type(result) is tuple else result).memory
-            deferred.work = None
+            for x, out in zip(filled, result if type(result) is tuple else (result,), strict=False):
+                x.memory, x.work = out.memory, None
             return result
 
     def flush(self) -> None:

@@ -14,7 +14,7 @@ from ferrule._dtypes import int64
 from ferrule._layout import order_of
 from ferrule._modes import modes
 
-_normalise, _combine = Norms.batch_norm, Pointwise.binary
+_normalise, _combine = Norms._normalise, Pointwise.binary
 _RESIDUAL, _RELU = -2, -1  # among batch norm's arguments
 
 
@@ -44,7 +44,7 @@ class Fusion(Pointwise, Norms):
     ) -> DeviceArray:
         args = self, x, mean, var, weight, bias, eps, axis, residual, relu
         if not self._may_defer(x):
-            return _normalise(*args)
+            return _normalise(*args)[0]
         self.submit()
         return self._backlog.add(x, channels_innermost(x.ndim, axis), (_normalise, args))
 
@@ -74,8 +74,8 @@ class Fusion(Pointwise, Norms):
         """After `+=` or `relu_`, the target takes over the work of the result."""
         if type(target.memory) is Deferred and target.strides == source.strides:
             with self._backlog.lock:
-                if work_of(target) and (work := work_of(source)):
-                    target.memory.work = work
+                if work_of(target) and (work := work_of(source)) and work[0] is _normalise:
+                    target.memory.pair_with(cast(Deferred, source.memory))
                     return
         if target.dtype != int64:  # One number can change with no launch. No counter is an input.
             self.submit()

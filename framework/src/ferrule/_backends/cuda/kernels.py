@@ -64,7 +64,7 @@ _DECLARED = {
     "norm": {
         "moments_W": "Columns float* float* float* Floats Floats Floats float float float",
         "update_moments": "Walk<4> Floats Floats Floats Floats float float float",
-        "batch_norm_W": "Sweep Floats Floats Floats Floats Floats Floats float Floats int",
+        "batch_norm_W": "Sweep" + " Floats" * 7 + " float Floats int",
         "affine_grads_W": "Columns float* float* float*" + " Floats" * 7 + " float",
         "batch_norm_backward_W": "Sweep" + " Floats" * 6 + " float Floats Floats",
         "layer_norm_W": "Index Index int Floats float* float* Floats Floats Floats float",

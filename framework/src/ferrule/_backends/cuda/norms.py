@@ -86,9 +86,8 @@ class Norms(Sums):
         arrays, factors = (running_mean, running_var, mean, var), (1 - momentum, momentum)
         self._launch("update_moments", mean.size, walk_over(*arrays), *arrays, *factors, correction)
 
-    @implements(*FLOATS)
     @planned()
-    def batch_norm(
+    def _normalise(
         self,
         x: DeviceArray,
         mean: DeviceArray,
@@ -99,15 +98,18 @@ class Norms(Sums):
         axis: int,
         residual: DeviceArray | None,
         relu: bool,
-    ) -> DeviceArray:
+        twice: bool = False,
+    ) -> tuple[DeviceArray, ...]:
+        """`batch_norm`'s result, and with `twice` a copy of it."""
         order, matrix = _as_matrix(x, axis)
         out = self.empty(x.shape, x.dtype, order)
+        twin = self.empty(x.shape, x.dtype, order) if twice else None
         inputs = self._dense(x, order), *self._all_dense(mean, var, weight, bias)
         residual = residual and self._dense(residual, order)
         width = width_for(matrix[1], *inputs, residual)
-        rest = out, *inputs, eps, residual, relu
+        rest = out, twin, *inputs, eps, residual, relu
         self._launch(f"batch_norm_{width}", *_sweep(matrix, width), *rest)
-        return out
+        return (out, twin) if twin else (out,)
 
     @implements(*FLOATS)
     @planned()
