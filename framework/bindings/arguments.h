@@ -123,6 +123,12 @@ std::size_t elements_in(const std::vector<T>& items) {
   return count;
 }
 
+inline Dropout make_dropout(double probability, std::int64_t key, Index size) {
+  require(probability >= 0 && probability < 1, "the probability is out of range");
+  return {std::uint64_t(key), std::uint32_t(probability * 0x1p32), float(1 / (1 - probability)),
+          size};
+}
+
 // Defines a method that runs without the GIL, unless it is brief, and takes its arguments by
 // position. An array is never converted: a kernel would write its result into the temporary copy.
 // The arguments whose positions are `Optional` may be None.

@@ -5,10 +5,12 @@ namespace ferrule {
 namespace bound {
 
 using Heads = AnyStrides<4>;
+using Seed = Array<const std::int64_t>;
 using HeadsOut = Array<float, 4>;
 
 Attention make_attention(const Heads& query, const Heads& key, const Heads& value,
-                         const Heads& mask, double scale, bool causal) {
+                         const Heads& mask, const Seed& seed, double scale, bool causal,
+                         double dropout_p) {
   const Index examples = dim(query, 0), heads = dim(query, 1), keys = dim(key, 2);
   require(query.size() && key.size() && value.size(), "an operand is empty");
   require(heads % dim(key, 1) == 0, "the key's heads do not divide the query's");
@@ -22,7 +24,14 @@ Attention make_attention(const Heads& query, const Heads& key, const Heads& valu
     require(dim(mask, axis) == spread.shape[axis], "array sizes do not match");
     spread.strides[axis] = mask.stride(axis);
   }
-  return {strided<4>(query), strided<4>(key), strided<4>(value), spread, float(scale), causal};
+  Attention attention{strided<4>(query), strided<4>(key), strided<4>(value), spread,
+                      float(scale),      causal};
+  if (seed.is_valid()) {
+    require(seed.size() == 1, "the seed is not one number");
+    attention.dropout =
+        make_dropout(dropout_p, *seed.data(), examples * heads * dim(query, 2) * keys);
+  }
+  return attention;
 }
 
 Strided<4> result(const HeadsOut& array, const std::array<Index, 4>& shape) {
@@ -37,9 +46,10 @@ Strided<4> result(const HeadsOut& array, const std::array<Index, 4>& shape) {
 }
 
 void attention(const Isa& isa, const Heads& query, const Heads& key, const Heads& value,
-               const Heads& mask, double scale, bool causal, const HeadsOut& out,
-               const Out<3>& peaks, const Out<3>& shares) {
-  const Attention attention = make_attention(query, key, value, mask, scale, causal);
+               const Heads& mask, const Seed& seed, double scale, bool causal, double dropout_p,
+               const HeadsOut& out, const Out<3>& peaks, const Out<3>& shares) {
+  const Attention attention =
+      make_attention(query, key, value, mask, seed, scale, causal, dropout_p);
   const auto [examples, heads, length, _] = attention.query.shape;
   require_shape({examples, heads, length}, peaks, shares);
   ferrule::attention(isa, attention, result(out, {examples, heads, length, dim(value, 3)}),
@@ -47,10 +57,12 @@ void attention(const Isa& isa, const Heads& query, const Heads& key, const Heads
 }
 
 void attention_backward(const Isa& isa, const Heads& grad, const Heads& query, const Heads& key,
-                        const Heads& value, const Heads& mask, const Heads& out, const In<3>& peaks,
-                        const In<3>& shares, double scale, bool causal, const HeadsOut& grad_query,
-                        const HeadsOut& grad_key, const HeadsOut& grad_value) {
-  const Attention attention = make_attention(query, key, value, mask, scale, causal);
+                        const Heads& value, const Heads& mask, const Seed& seed, const Heads& out,
+                        const In<3>& peaks, const In<3>& shares, double scale, bool causal,
+                        double dropout_p, const HeadsOut& grad_query, const HeadsOut& grad_key,
+                        const HeadsOut& grad_value) {
+  const Attention attention =
+      make_attention(query, key, value, mask, seed, scale, causal, dropout_p);
   const auto [examples, heads, length, _] = attention.query.shape;
   require_shape({examples, heads, length, dim(value, 3)}, grad, out);
   require_shape({examples, heads, length}, peaks, shares);
@@ -63,8 +75,8 @@ void attention_backward(const Isa& isa, const Heads& grad, const Heads& query, c
 }  // namespace bound
 
 void bind_attention(nb::class_<Isa>& kernels) {
-  define<3>(kernels, "attention", bound::attention);
-  define<4>(kernels, "attention_backward", bound::attention_backward);
+  define<3, 4>(kernels, "attention", bound::attention);
+  define<4, 5>(kernels, "attention_backward", bound::attention_backward);
 }
 
 }  // namespace ferrule

@@ -106,10 +106,7 @@ void choose(const Isa& isa, const AnyShape<const bool>& mask, const AnyShape<con
 void dropout(const Isa& isa, const In<1>& x, double probability, std::int64_t key,
              const Out<1>& out) {
   require_shape({dim(out, 0)}, x);
-  require(probability >= 0 && probability < 1, "the probability is out of range");
-  const Dropout settings{std::uint64_t(key), std::uint32_t(probability * 0x1p32),
-                         float(1 / (1 - probability)), dim(out, 0)};
-  ferrule::dropout(isa, settings, x.data(), out.data());
+  ferrule::dropout(isa, make_dropout(probability, key, dim(out, 0)), x.data(), out.data());
 }
 
 // A list of state may be empty.

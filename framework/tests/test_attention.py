@@ -20,6 +20,7 @@ def masks(rng, batch, heads, queries, keys):
 
 def attention(mask=None, **options):
     def function(m, *operands):
+        ferrule.manual_seed(1)
         given = None if mask is None else m.tensor(mask)
         return F.scaled_dot_product_attention(*operands, given, enable_gqa=True, **options)
 
@@ -33,7 +34,7 @@ def test_any_shape_mask_and_layout_gives_the_definitions_result(isa, set_threads
     queries, keys, size, value_size = (int(n ** rng.random()) for n in (160, 300, 80, 80))
     queries = 1 if rng.random() < 0.25 else queries
     mask = masks(rng, batch, shared * group, queries, keys)[rng.integers(6)]
-    function = attention(mask, is_causal=rng.random() < 0.5)
+    function = attention(mask, is_causal=rng.random() < 0.5, dropout_p=rng.choice([0, 0.3]))
     shapes = (shared * group, queries, size), (shared, keys, size), (shared, keys, value_size)
     arrays = [rng.normal(size=(batch, *shape)).astype("f") for shape in shapes]
     layouts = (
@@ -83,7 +84,20 @@ def test_padding_and_other_examples_change_no_bit(isa):
     assert ferrule.equal(padded[:1, :, :110], F.scaled_dot_product_attention(alone, alone, alone))
 
 
-def test_no_kernel_makes_an_array_of_every_score():
+def test_dropout_in_tiles_drops_the_weights_that_need_weights_shows(isa):
+    layer, x = ferrule.nn.MultiheadAttention(12, 3, 0.4), ferrule.randn(105, 1, 12)
+    found = []
+    for need_weights in (False, True):
+        ferrule.manual_seed(0)
+        out, _ = layer(x, x, x, need_weights=need_weights)
+        (grad,) = ferrule.autograd.grad(out.square().sum(), layer.in_proj_weight)
+        found.append({"out": out.detach().numpy(), "grad": grad.numpy()})
+    assert_same(*found, 1e-5)
+    assert not ferrule.allclose(out, layer.eval()(x, x, x)[0], atol=0.01)
+
+
+@pytest.mark.parametrize("dropout_p", [0, 0.1])
+def test_no_kernel_makes_an_array_of_every_score(dropout_p):
     largest = 0
 
     def note(kernel, args, proceed):
@@ -94,5 +108,5 @@ def test_no_kernel_makes_an_array_of_every_score():
 
     x = ferrule.randn(1, 2, 512, 8, requires_grad=True)
     with intercept(note):
-        F.scaled_dot_product_attention(x, x, x, is_causal=True).sum().backward()
+        F.scaled_dot_product_attention(x, x, x, None, dropout_p, True).sum().backward()
     assert largest == x.numel()

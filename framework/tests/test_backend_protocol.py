@@ -5,6 +5,7 @@ import inspect
 import pytest
 
 import ferrule
+import ferrule._ops.int8  # Otherwise it waits for `quantize`.
 from ferrule import _backends, float32, float64
 from ferrule._backends.base import Backend, implements
 from ferrule._backends.cpu import CpuBackend

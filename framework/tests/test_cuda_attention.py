@@ -15,7 +15,7 @@ PRECISION = {"float32": FLOAT32, "float16": 4 * 2**-10, "bfloat16": 4 * 2**-7}
 each_dtype = pytest.mark.parametrize("dtype", PRECISION)
 
 
-def check(dtype, rng, sizes, mask=None, causal=False, arrange=lambda x: x):
+def check(dtype, rng, sizes, mask=None, causal=False, arrange=lambda x: x, dropout_p=0):
     batch, heads, key_heads, queries, keys, depth, width = sizes
     shapes = [(heads, queries, depth), (key_heads, keys, depth), (key_heads, keys, width)]
     arrays = [rng.normal(size=(batch, *shape)) for shape in (*shapes, (heads, queries, width))]
@@ -26,7 +26,8 @@ def check(dtype, rng, sizes, mask=None, causal=False, arrange=lambda x: x):
             for x in (*arrays, mask)
         )
         inputs = [arrange(x).detach().requires_grad_() for x in inputs]
-        out = F.scaled_dot_product_attention(*inputs, offsets, is_causal=causal, enable_gqa=True)
+        ferrule.manual_seed(0)
+        out = F.scaled_dot_product_attention(*inputs, offsets, dropout_p, causal, enable_gqa=True)
         out.backward(arrange(grad))
         found = dict(zip("oqkv", (out.detach(), *(x.grad for x in inputs)), strict=True))
         assert {x.dtype for x in found.values()} == {wanted}
@@ -50,6 +51,12 @@ def check(dtype, rng, sizes, mask=None, causal=False, arrange=lambda x: x):
 )
 def test_each_size_of_head_and_sequence(sizes, causal, dtype, cuda, rng):
     check(dtype, rng, sizes, causal=causal)
+
+
+@each_dtype
+@pytest.mark.parametrize("sizes", [(1, 3, 1, 131, 71, 8, 8), (2, 2, 2, 1, 9, 72, 8)], ids=str)
+def test_dropout_keeps_the_weights_that_the_cpu_keeps(sizes, dtype, cuda, rng):
+    check(dtype, rng, sizes, causal=sizes[3] > 1, dropout_p=0.3)
 
 
 @each_dtype

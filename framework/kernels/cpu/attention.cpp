@@ -120,6 +120,7 @@ template <class Body>
 void for_each_tile(const Isa& isa, const Attention& attention, const Head& head, const Panel& block,
                    const Compact& key, const float* queries, const Body& body) {
   alignas(64) float scores[kKeys * kMaxPanelWidth], packed_mask[kKeys * kMaxPanelWidth];
+  alignas(64) float kept[kKeys * kMaxPanelWidth];
   const Index first = block.column / head.group();
   const Index last = (block.column + block.width - 1) / head.group();
   const Index end = std::min(attention.key.shape[2], attention.causal ? last + 1 : INT64_MAX);
@@ -157,6 +158,14 @@ void for_each_tile(const Isa& isa, const Attention& attention, const Head& head,
         last_keys[j] = std::int32_t((block.column + j) / head.group() - start);
       }
       tile.last_keys = last_keys;
+    }
+    if (attention.dropout.size) {
+      Index places[kMaxPanelWidth] = {};
+      for (int j = 0; j < block.width; ++j) {
+        places[j] = head.statistic(block.column + j) * attention.key.shape[2] + start;
+      }
+      isa.attention.draw_kept(attention.dropout, places, keys.size(), block.padded, kept);
+      tile.kept = kept;
     }
     body(keys, tile);
   }
@@ -230,9 +239,9 @@ class KeyGradient {
 // this fills them along the features. Returns false, having done nothing, for other shapes.
 bool attend_one_position(const Isa& isa, const Attention& attention, const Strided<4>& out,
                          float* peaks, float* shares) {
-  const auto& [query, key, value, mask, scale, causal] = attention;
+  const auto& [query, key, value, mask, scale, causal, dropout] = attention;
   const Index heads = query.shape[1], group = heads / key.shape[1];
-  if (query.shape[2] > 1 || 2 * group > isa.lanes || causal) return false;
+  if (query.shape[2] > 1 || 2 * group > isa.lanes || causal || dropout.size) return false;
   if (query.strides[3] != 1 || key.strides[3] != 1 || value.strides[3] != 1) return false;
   parallel_for(query.shape[0] * heads, key.shape[2] * key.shape[3], [&](Range part) {
     const LocalScratch room(key.shape[2]);

@@ -402,6 +402,7 @@ struct ScoreTile {
   Index mask_stride = 0;
   bool mask_is_shared = false;
   const std::int32_t* last_keys = nullptr;  // the last of these keys that each query sees
+  const float* kept = nullptr;              // what dropout multiplies each weight by
 };
 
 struct AttentionRoutines {
@@ -412,6 +413,9 @@ struct AttentionRoutines {
   // `means` has each query's weighted mean of the former.
   void (*score_gradients)(const ScoreTile& tile, const float* peaks, const float* shares,
                           const float* means, float* grads);
+  // Fills a tile's `kept`. `places` has where each query's first weight is among all of them.
+  void (*draw_kept)(const Dropout& dropout, const Index* places, Index keys, int padded,
+                    float* kept);
 };
 
 // ---- Narrow numbers

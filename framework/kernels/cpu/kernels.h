@@ -75,6 +75,7 @@ struct Attention {
   Strided<4> mask;  // [example][head][query][key], added to the scores. Its data may be null.
   float scale;
   bool causal;
+  Dropout dropout = {};  // of all the weights, row-major. A size of 0 means none.
 };
 
 // `out` and the gradients are written. They are dense in some order, with the features innermost.

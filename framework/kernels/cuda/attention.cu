@@ -4,6 +4,7 @@
 // nothing is added from two blocks, and results repeat bit for bit. A head that is wider than D
 // has a block for each D columns of the result, and each of those computes the scores.
 #include "columns.cuh"
+#include "random.cuh"
 #include "team.cuh"
 #include "tiles.cuh"
 
@@ -82,6 +83,31 @@ __device__ void finish_scores(Fragment<N>& scores, const Attention& a, Floats ma
   }
 }
 
+// With no `key`, all weights are kept. Those that are kept grow by `scale`.
+struct Dropout {
+  const Index* key;
+  Index threshold;
+  float scale;
+};
+
+// Bit 4 j + k says whether dropout keeps of[j][k] of the fragment that `finish_scores` would take.
+template <bool kOwnsKeys, int N>
+__device__ unsigned kept_bits(const Attention& a, const Dropout& dropout, Index n, Index head,
+                              int top, int first) {
+  static_assert(N <= 64);
+  if (!dropout.key) return ~0u;
+  const Index base = (n * a.heads + head) * a.queries,
+              count = a.batch * a.heads * a.queries * a.keys;
+  unsigned bits = 0;
+  ROLLED for (int i = 0; i < N / 2; ++i) {
+    const int own = top + Fragment<N>::row(i / 2 % 2),
+              other = first + Fragment<N>::column(i / 4) + i % 2;
+    const Index place = (base + (kOwnsKeys ? other : own)) * a.keys + (kOwnsKeys ? own : other);
+    bits |= unsigned(draw(*dropout.key, place, count) >= dropout.threshold) << i;
+  }
+  return bits;
+}
+
 // Whether any of this warp's rows exists, and sees or is seen by any of the N from `first` on.
 template <bool kOwnsKeys, int N>
 __device__ bool has_work(const Attention& a, int top, int first) {
@@ -97,7 +123,8 @@ __device__ inline int keys_seen(const Attention& a, int top) {
 
 template <class Cores, int N>
 __device__ void forward(const Attention& a, Floats out, float* peaks, float* shares, Floats query,
-                        Floats key, Floats value, Floats mask, float scale) {
+                        Floats key, Floats value, Floats mask, float scale,
+                        const Dropout& dropout) {
   using Element = typename Cores::Element;
   constexpr int D = Cores::kDepth;
   __shared__ Tile<Element, N, D> keys[2];
@@ -120,6 +147,8 @@ __device__ void forward(const Attention& a, Floats out, float* peaks, float* sha
     tiles.start(0);
     ROLLED for (int first = 0; first < tiles.end; first += N) {
       const bool is_busy = has_work<false, N>(a, t.top, first);
+      const unsigned kept =
+          is_busy ? kept_bits<false, N>(a, dropout, t.n, t.head, t.top, first) : 0;
       Fragment<N> scores = {};
       ROLLED for (int step = 0; step < steps; ++step) {
         if (first == 0 || steps > 1) own.load(q, t.top, step * D);
@@ -142,6 +171,10 @@ __device__ void forward(const Attention& a, Floats out, float* peaks, float* sha
       scores.for_each([&](int j, int e, int half, int) {
         sum[half] += scores.of[j][e] = fast_exp(scores.of[j][e] - shift[half]);
       });
+      if (dropout.key) {
+        scores.for_each(
+            [&](int j, int e, int, int) { scores.of[j][e] *= kept >> (4 * j + e) & 1; });
+      }
       total.for_each([&](int j, int e, int half, int) { total.of[j][e] *= fade[half]; });
       Cores::blend(total, scores, values[tiles.set]);
     }
@@ -156,7 +189,8 @@ __device__ void forward(const Attention& a, Floats out, float* peaks, float* sha
       shares[at] = share[half];
     }
     const auto o = head_of<Element>(out, a.out, t.n, t.head, a.queries, a.width);
-    store_rows<Cores>(o, t.top, t.left, total, share);
+    store_rows<Cores>(o, t.top, t.left, total,
+                      {share[0] * dropout.scale, share[1] * dropout.scale});
   }
 }
 
@@ -263,7 +297,8 @@ struct Statistics {
 // other.
 template <class Cores, bool kOwnsKeys>
 __device__ void backward(const Attention& a, bool of_values, Floats out, Floats grad, Floats query,
-                         Floats key, Floats value, Floats mask, Statistics known, float scale) {
+                         Floats key, Floats value, Floats mask, Statistics known, float scale,
+                         const Dropout& dropout) {
   using Element = typename Cores::Element;
   constexpr int D = Cores::kDepth, N = 2048 / D;  // More would not fit in registers.
   __shared__ Tile<Element, N, D> xs[2];
@@ -296,6 +331,8 @@ __device__ void backward(const Attention& a, bool of_values, Floats out, Floats 
       tiles.start(start);
       ROLLED for (int first = start; first < end; first += N) {
         const bool is_busy = has_work<kOwnsKeys, N>(a, t.top, first);
+        const unsigned kept =
+            is_busy ? kept_bits<kOwnsKeys, N>(a, dropout, t.n, head, t.top, first) : 0;
         Fragment<N> weights = {}, slopes = {};
         ROLLED for (int step = 0; step < tiles.steps; ++step) {
           const int set = tiles.wait_for(first, step);
@@ -313,7 +350,9 @@ __device__ void backward(const Attention& a, bool of_values, Floats out, Floats 
           const int own = t.top + weights.row(half);
           const Index at = base + smaller(kOwnsKeys ? first + column : own, q.rows - 1);
           const float weight = fast_exp(weights.of[j][e] - known.peaks[at]) * known.shares[at];
-          weights.of[j][e] = of_values ? weight : weight * (slopes.of[j][e] - known.deltas[at]);
+          const float keep = kept >> (4 * j + e) & 1 ? dropout.scale : 0;
+          weights.of[j][e] =
+              weight * (of_values ? keep : slopes.of[j][e] * keep - known.deltas[at]);
         });
         Cores::blend(total, weights, (of_values ? ys : xs)[tiles.set]);
       }
@@ -329,21 +368,24 @@ __device__ void backward(const Attention& a, bool of_values, Floats out, Floats 
 
 #define ATTENTION(name, N, ...)                                                                   \
   ROOMY_KERNEL attention_##name(Attention a, Floats out, float* peaks, float* shares,             \
-                                Floats query, Floats key, Floats value, Floats mask,              \
-                                float scale) {                                                    \
-    forward<__VA_ARGS__, N>(a, out, peaks, shares, query, key, value, mask, scale);               \
+                                Floats query, Floats key, Floats value, Floats mask, float scale, \
+                                const Index* seed, Index threshold, float growth) {               \
+    forward<__VA_ARGS__, N>(a, out, peaks, shares, query, key, value, mask, scale,                \
+                            {seed, threshold, growth});                                           \
   }                                                                                               \
   ROOMY_KERNEL attention_query_grad_##name(                                                       \
       Attention a, Floats out, Floats grad, Floats query, Floats key, Floats value, Floats mask,  \
-      const float* peaks, const float* shares, const float* deltas, float scale, int) {           \
+      const float* peaks, const float* shares, const float* deltas, float scale,                  \
+      const Index* seed, Index threshold, float growth, int) {                                    \
     backward<__VA_ARGS__, false>(a, false, out, grad, query, key, value, mask,                    \
-                                 {peaks, shares, deltas}, scale);                                 \
+                                 {peaks, shares, deltas}, scale, {seed, threshold, growth});      \
   }                                                                                               \
   ROOMY_KERNEL attention_key_grad_##name(                                                         \
       Attention a, Floats out, Floats grad, Floats query, Floats key, Floats value, Floats mask,  \
-      const float* peaks, const float* shares, const float* deltas, float scale, int of_values) { \
+      const float* peaks, const float* shares, const float* deltas, float scale,                  \
+      const Index* seed, Index threshold, float growth, int of_values) {                          \
     backward<__VA_ARGS__, true>(a, of_values, out, grad, query, key, value, mask,                 \
-                                {peaks, shares, deltas}, scale);                                  \
+                                {peaks, shares, deltas}, scale, {seed, threshold, growth});       \
   }
 ATTENTION(float32x64, 32, PlainCores<64>)
 ATTENTION(float16x64, 64, TensorCores<false, 64>)

@@ -76,7 +76,8 @@ void attend(Index queries, Index size) {
                        heads(v, 2, keys),
                        {mask.data(), {1, 4, queries, keys}, {0, 0, keys, 1}},
                        0.3f,
-                       queries > 1};
+                       queries > 1,
+                       {7, 1u << 30, 1.25f, queries > 1 ? 4 * queries * keys : 0}};
   attention(isa, call, heads(out, 4, queries), peaks.data(), shares.data());
   show("attention", out);
   Floats grad = draw(q.size()), dq(q.size()), dk(k.size()), dv(k.size());

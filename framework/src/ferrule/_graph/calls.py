@@ -26,7 +26,7 @@ _NEVER_REFUSE = frozenset(
         *VIEW_KERNELS,
         *("copy", "copy_", "concatenate", "compare", "where", "sum", "reduce", "cumsum"),
         *("unary", "add", "sub", "mul", "and", "or", "xor", "maximum", "minimum"),
-        *("dropout", "add_rows", "blend_rows", "lstm", "gru", "matmul_int8"),
+        *("dropout", "add_rows", "blend_rows", "lstm", "gru", "matmul_int8", "attention_forward"),
     }
 )
 # For these it is quick to find out. Each gives the indices, their limit and one to ignore.

@@ -10,6 +10,7 @@ from ferrule import _dtypes
 from ferrule._autograd.tape import Gradients, Needs, needs_grad, record, record_many
 from ferrule._core import checks
 from ferrule._core.fused import differentiable
+from ferrule._core.generators import dropout_key
 from ferrule._core.tensor import Tensor
 from ferrule._dtypes import FLOATS
 from ferrule._layout import Shape, broadcast_shape
@@ -79,9 +80,9 @@ def attend(
             out, weights = attend(wide, mask, causal, dropout_p, scale, need_weights)
         return cast(out, query.dtype), None if weights is None else cast(weights, query.dtype)
     factor = 1 / math.sqrt(query.shape[-1] or 1) if scale is None else float(scale)
-    needs_scores = need_weights or dropout_p or (mask is not None and needs_grad(mask))
+    needs_scores = need_weights or dropout_p == 1 or (mask is not None and needs_grad(mask))
     if not needs_scores and all(0 not in x.shape for x in operands):
-        return _in_tiles(query, key, value, mask, factor, causal), None
+        return _in_tiles(query, key, value, mask, factor, causal, dropout_p), None
     if query.ndim > 2 and query.shape[-3] > 1:
         key, value = (kernels.for_each_head(x, query) if x.ndim > 2 else x for x in (key, value))
     scores, sighted = kernels.scores_of(query, key, mask, factor, causal)
@@ -91,10 +92,16 @@ def attend(
 
 
 def _in_tiles(
-    query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, scale: float, causal: bool
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    mask: Tensor | None,
+    scale: float,
+    causal: bool,
+    dropout_p: float,
 ) -> Tensor:
     def backward(grad: Tensor, _: Needs, *saved: Any) -> Gradients:
-        return differentiable(kernels.attention_backward, grad, *saved, scale, causal)
+        return differentiable(kernels.attention_backward, grad, *saved, scale, causal, dropout_p)
 
     rank = max(query.ndim, key.ndim, value.ndim)
     query, key, value = (_with_rank(x, max(rank, 4)) for x in (query, key, value))
@@ -113,8 +120,9 @@ def _in_tiles(
     if mask is not None:
         mask = _with_rank(mask, max(rank, 4))
         mask = operand(mask, mask.shape[-3]) if rank > 4 else mask
-    out, *statistics = kernels.attention_forward(*operands, mask, scale, causal)
-    out = record("attention", out, operands, backward, (*operands, mask, out, *statistics))
+    given = *operands, mask, dropout_key(query._array.device) if dropout_p else None
+    out, *statistics = kernels.attention_forward(*given, scale, causal, dropout_p)
+    out = record("attention", out, operands, backward, (*given, out, *statistics))
     return out if rank == 4 else out.reshape((*batch, *out.shape[1:])[-rank:])
 
 

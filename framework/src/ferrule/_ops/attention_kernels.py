@@ -3,7 +3,7 @@
 The query is (N, H, L, E), the key (N, G, S, E) and the value (N, G, S, V), and none is empty. Query
 head h uses key head h // (H / G). `mask` is added to the scores, and has 4 dimensions that
 broadcast to (N, H, L, S). `causal` hides from query i the keys after the i-th. A query that sees no
-key gets zeros.
+key gets zeros. With a `seed`, the weights pass through `dropout` with that key.
 """
 
 from __future__ import annotations
@@ -13,6 +13,7 @@ import math
 from ferrule._core.fused import Outputs, fused
 from ferrule._core.tensor import Tensor
 from ferrule._ops.creation import arange, zeros
+from ferrule._ops.dropout import with_mask
 from ferrule._ops.softmax import along_last
 
 
@@ -44,9 +45,20 @@ def for_each_head(x: Tensor, query: Tensor) -> Tensor:
     return x if x.shape[-3] in (1, heads) else x.repeat_interleave(heads // x.shape[-3], -3)
 
 
+def _kept(weights: Tensor, dropout_p: float, seed: Tensor | None) -> Tensor:
+    return weights if seed is None else with_mask(weights, dropout_p, seed)
+
+
 @fused(wide=(1, 2))
 def attention_forward(
-    query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, scale: float, causal: bool
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    mask: Tensor | None,
+    seed: Tensor | None,
+    scale: float,
+    causal: bool,
+    dropout_p: float,
 ) -> Outputs:
     """The output, and as (N, H, L) each query's `peak` and `share`, which are 0 if it sees no key.
 
@@ -56,7 +68,8 @@ def attention_forward(
     scores, sighted = scores_of(query, for_each_head(key, query), mask, scale, causal)
     weights = along_last(scores, False)
     peaks, shares = (only(sighted, x.amax(-1, keepdim=True))[..., 0] for x in (scores, weights))
-    return only(sighted, weights @ for_each_head(value, query)), peaks, shares
+    out = _kept(weights, dropout_p, seed) @ for_each_head(value, query)
+    return only(sighted, out), peaks, shares
 
 
 @fused()
@@ -66,11 +79,13 @@ def attention_backward(
     key: Tensor,
     value: Tensor,
     mask: Tensor | None,
+    seed: Tensor | None,
     out: Tensor,
     peaks: Tensor,
     shares: Tensor,
     scale: float,
     causal: bool,
+    dropout_p: float,
 ) -> Outputs:
     """The gradients of the query, key and value. The forward results only spare a kernel work."""
 
@@ -80,6 +95,7 @@ def attention_backward(
     keys = for_each_head(key, query)
     scores, sighted = scores_of(query, keys, mask, scale, causal)
     weights, grad = along_last(scores, False), only(sighted, grad)
-    slopes = grad @ for_each_head(value, query).mT
+    slopes = _kept(grad @ for_each_head(value, query).mT, dropout_p, seed)
     slopes = weights * (slopes - (slopes * weights).sum(-1, keepdim=True)) * scale
-    return slopes @ keys, shared(slopes.mT @ query), shared(weights.mT @ grad)
+    of_value = _kept(weights, dropout_p, seed).mT @ grad
+    return slopes @ keys, shared(slopes.mT @ query), shared(of_value)

@@ -28,15 +28,20 @@ def _masked(x: Tensor, p: float, key: Tensor, channels_last: bool) -> Tensor:
     return follow_layout(out, x)
 
 
-def _dropped(x: Tensor, p: float) -> Tensor:
+def with_mask(x: Tensor, p: float, key: Tensor, channels_last: bool = False) -> Tensor:
+    """The same key drops the same elements of a shape."""
+
     def masked(x: Tensor, key: Tensor) -> tuple[Tensor]:
         return (_masked(x, p, key, channels_last),)
 
+    return linear_op("dropout", x, masked, masked, key)
+
+
+def _dropped(x: Tensor, p: float) -> Tensor:
     if p == 1:
         return x * 0
-    key = dropout_key(x._array.device)
     channels_last = order_of(x._array.strides) == CHANNELS_LAST and not x.is_contiguous()
-    return linear_op("dropout", x, masked, masked, key)
+    return with_mask(x, p, dropout_key(x._array.device), channels_last)
 
 
 def dropout(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:

@@ -20,12 +20,14 @@ class CpuAttention(CpuArrays):
         key: HostArray,
         value: HostArray,
         mask: HostArray | None,
+        seed: HostArray | None,
         scale: float,
         causal: bool,
+        dropout_p: float,
     ) -> tuple[HostArray, ...]:
         out, rows = self._heads_like(query, value.shape[3]), query.shape[:3]
         outputs = out, self.empty(rows, float32), self.empty(rows, float32)
-        self.kernels.attention(query, key, value, mask, scale, causal, *outputs)
+        self.kernels.attention(query, key, value, mask, seed, scale, causal, dropout_p, *outputs)
         return outputs
 
     @implements(float32)
@@ -36,13 +38,15 @@ class CpuAttention(CpuArrays):
         key: HostArray,
         value: HostArray,
         mask: HostArray | None,
+        seed: HostArray | None,
         out: HostArray,
         peaks: HostArray,
         shares: HostArray,
         scale: float,
         causal: bool,
+        dropout_p: float,
     ) -> tuple[HostArray, ...]:
-        of_query, of_key, of_value = (self._heads_like(x, x.shape[3]) for x in (query, key, value))
-        saved = query, key, value, mask, out, self._dense(peaks), self._dense(shares)
-        self.kernels.attention_backward(grad, *saved, scale, causal, of_query, of_key, of_value)
-        return of_query, of_key, of_value
+        grads = tuple(self._heads_like(x, x.shape[3]) for x in (query, key, value))
+        saved = query, key, value, mask, seed, out, self._dense(peaks), self._dense(shares)
+        self.kernels.attention_backward(grad, *saved, scale, causal, dropout_p, *grads)
+        return grads

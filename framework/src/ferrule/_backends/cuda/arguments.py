@@ -89,6 +89,11 @@ def divisor(size: int) -> Fields:
     return size, reciprocal - (reciprocal >> 63 << 64)
 
 
+def dropout(probability: float) -> tuple[int, float]:
+    """The least random word that keeps an element, and what it is then multiplied by."""
+    return int(probability * 2**32), 1 / (1 - probability)
+
+
 def _walk_fields(arrays: int) -> int:
     return 2 + MAX_DIMS * (2 + arrays)
 

@@ -93,11 +93,13 @@ class Attention(Sums):
         key: DeviceArray,
         value: DeviceArray,
         mask: DeviceArray | None,
+        seed: DeviceArray | None,
         scale: float,
         causal: bool,
+        dropout_p: float,
     ) -> tuple[DeviceArray, ...]:
-        if not _is_decoding(query, key, value):
-            return self._forward_in_tiles(query, key, value, mask, scale, causal)
+        if seed is not None or not _is_decoding(query, key, value):
+            return self._forward_in_tiles(query, key, value, mask, seed, scale, causal, dropout_p)
         heads, width = query.shape[:3], value.shape[3]
         out = self.empty((*heads, width), query.dtype)
         statistics = self.empty(heads, float32), self.empty(heads, float32)
@@ -109,11 +111,12 @@ class Attention(Sums):
         return out, *statistics
 
     def _forward_in_tiles(self, *args: Any) -> tuple[DeviceArray, ...]:
-        query, key, value, mask, scale, causal = args
+        query, key, value, mask, seed, scale, causal, dropout_p = args
         q, k, v = map(self._in_rows, (query, key, value))
         statistics = self.empty(q.shape[:3], float32), self.empty(q.shape[:3], float32)
         sizes = (*_sizes(q, k, v, mask, causal), 0, 0, 0)
-        out = self._tiled("attention", sizes, q, v.shape[3], *statistics, q, k, v, mask, scale)
+        rest = *statistics, q, k, v, mask, scale, seed, *arguments.dropout(dropout_p)
+        out = self._tiled("attention", sizes, q, v.shape[3], *rest)
         return self._unpadded(out, value.shape[3], query.dtype), *statistics
 
     @implements(*FLOATS)
@@ -125,14 +128,17 @@ class Attention(Sums):
         key: DeviceArray,
         value: DeviceArray,
         mask: DeviceArray | None,
+        seed: DeviceArray | None,
         out: DeviceArray,
         peaks: DeviceArray,
         shares: DeviceArray,
         scale: float,
         causal: bool,
+        dropout_p: float,
     ) -> tuple[DeviceArray, ...]:
         if query.shape[2] == 1:  # The tiles need the peaks of scores that round as theirs do.
-            out, peaks, shares = self._forward_in_tiles(query, key, value, mask, scale, causal)
+            given = query, key, value, mask, seed, scale, causal, dropout_p
+            out, peaks, shares = self._forward_in_tiles(*given)
         g, q, k, v = map(self._in_rows, (grad, query, key, value))
         out = out if out.steps[3] == 1 else self._dense(out)
         deltas, team = self.empty(peaks.shape, float32), team_for(out.shape[3])
@@ -141,7 +147,8 @@ class Attention(Sums):
             "attention_deltas", deltas.size * team, walk, out.shape[3], team, deltas, g, out
         )
         sizes = (*_sizes(q, k, v, mask, causal), *g.steps[:3])
-        rest = g, q, k, v, mask, self._dense(peaks), self._dense(shares), deltas, scale
+        known = self._dense(peaks), self._dense(shares), deltas
+        rest = g, q, k, v, mask, *known, scale, seed, *arguments.dropout(dropout_p)
         grads = (
             self._tiled("attention_query_grad", sizes, q, q.shape[3], *rest, False),
             self._tiled("attention_key_grad", sizes, k, k.shape[3], *rest, False),

@@ -9,6 +9,9 @@ from typing import Any, NamedTuple
 
 from ferrule._backends.cuda.arguments import PARAMETERS, Parameter
 
+_ATTENTION_SETTINGS = " float Index* Index float"  # the scale, and then dropout's
+_ATTENTION_GRAD = "Attention" + " Floats" * 6 + " float*" * 3 + _ATTENTION_SETTINGS + " int"
+
 # By source file. `[T]` is `Buffer<T>`, and an enum is an int. A name that ends in _N stands for
 # one kernel each with T as float, double and Index, and one that ends in _F for the first two.
 # One that ends in _W stands for the widths 1 and 4, and one in _A for each dtype and tile.
@@ -71,13 +74,13 @@ _DECLARED = {
         "layer_norm_backward_W": "Index Index int Floats Floats Floats Floats Floats Floats",
     },
     "attention": {
-        "attention_A": "Attention Floats float* float* Floats Floats Floats Floats float",
+        "attention_A": "Attention Floats float* float*" + " Floats" * 4 + _ATTENTION_SETTINGS,
         "attention_decode": "Columns float* Attention Floats float* float*"
         + " Floats" * 4
         + " float",
         "attention_deltas": "Walk<2> Index int float* Floats Floats",
-        "attention_query_grad_A": "Attention" + " Floats" * 6 + " float* float* float* float int",
-        "attention_key_grad_A": "Attention" + " Floats" * 6 + " float* float* float* float int",
+        "attention_query_grad_A": _ATTENTION_GRAD,
+        "attention_key_grad_A": _ATTENTION_GRAD,
     },
     "recurrent": {
         "lstm_step": "Step float* float* Floats float* Floats Floats Floats",

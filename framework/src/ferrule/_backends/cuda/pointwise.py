@@ -66,6 +66,6 @@ class Pointwise(Arrays):
     def dropout(self, x: DeviceArray, probability: float, key: DeviceArray) -> DeviceArray:
         out, places = self._like(x.dtype, x), dense_strides(x.shape, range(x.ndim), 1)
         walk = arguments.walk(x.shape, order_of(out.strides), out.steps, x.steps, places)
-        threshold, scale = int(probability * 2**32), 1 / (1 - probability)
+        threshold, scale = arguments.dropout(probability)
         self._launch(kernel_for("dropout", x), out.size, walk, out, x, key, threshold, scale)
         return out
