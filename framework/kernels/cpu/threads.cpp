@@ -21,7 +21,6 @@ namespace {
 constexpr std::chrono::microseconds kSpinTime{2500};
 
 thread_local bool within_task = false;
-thread_local int worker_number = 0;  // The caller's is 0.
 
 // Marks this thread as running one of several tasks.
 class WithinTask {
@@ -58,7 +57,7 @@ bool spin_until(const Ready& ready) {
 // only its share of the speed-up.
 class Pool {
  public:
-  explicit Pool(int threads) : threads_(threads) {
+  explicit Pool(int threads) : shares_(threads) {
     workers_.reserve(threads - 1);
     try {
       for (int i = 1; i < threads; ++i) workers_.emplace_back([this, i] { work(i); });
@@ -73,42 +72,57 @@ class Pool {
     for (std::thread& worker : workers_) worker.join();
   }
 
-  int threads() const { return threads_; }
+  int threads() const { return int(shares_.size()); }
 
   void run(Index count, void (*call)(const void*, Index), const void* context) {
-    call_ = call;
-    context_ = context;
-    count_ = count;
-    unfinished_ = count;
-    unclaimed_ = count;
+    unfinished_.store(count, std::memory_order_relaxed);
+    for (Index i = std::min<Index>(count, threads()); i-- > 0;) {
+      const Range tasks = Range{0, count}.part(i, threads());
+      Share& share = shares_[i];
+      share.call = call, share.context = context, share.end = tasks.end;
+      share.unclaimed.store(tasks.size(), std::memory_order_release);
+    }
+    std::atomic_thread_fence(std::memory_order_seq_cst);
     wake(posted_);
-    drain();
+    drain(0);
     while (unfinished_ > 0) wait(finished_, [this] { return unfinished_ == 0; });
     if (error_) std::rethrow_exception(std::exchange(error_, nullptr));
   }
 
  private:
+  // One thread's tasks, in the line that it watches. Between chiplets, each miss takes 200 ns.
+  struct alignas(64) Share {
+    std::atomic<Index> unclaimed = 0;
+    void (*call)(const void*, Index) = nullptr;
+    const void* context = nullptr;
+    Index end = 0;
+  };
+
   void work(int number) {
-    worker_number = number;
     const WithinTask mark;
     while (!stopping_) {
-      drain();
-      wait(posted_, [this] { return unclaimed_ > 0 || stopping_; });
+      drain(number);
+      wait(posted_, [&] { return shares_[number].unclaimed > 0 || stopping_; });
     }
   }
 
-  // A job outlives each claimed task, so its fields are safe to read once a claim succeeds.
-  void drain() {
-    for (Index left = unclaimed_; left > 0;) {
-      if (!unclaimed_.compare_exchange_weak(left, left - 1)) continue;
-      try {
-        call_(context_, count_ - left);
-      } catch (...) {
-        const std::lock_guard lock(mutex_);
-        if (!error_) error_ = std::current_exception();
+  // Runs the thread's own tasks, and then those that others have not yet come to. A job outlives
+  // each claimed task, so a share's fields are safe to read once a claim succeeds.
+  void drain(int number) {
+    for (int i = 0; i < threads(); ++i) {
+      Share& share = shares_[(number + i) % threads()];
+      Index done = 0;
+      for (Index left = share.unclaimed; left > 0;) {
+        if (!share.unclaimed.compare_exchange_weak(left, left - 1)) continue;
+        try {
+          share.call(share.context, share.end - left);
+        } catch (...) {
+          const std::lock_guard lock(mutex_);
+          if (!error_) error_ = std::current_exception();
+        }
+        ++done, left = share.unclaimed;
       }
-      if (--unfinished_ == 0) wake(finished_);
-      left = unclaimed_;
+      if (done > 0 && (unfinished_ -= done) == 0) wake(finished_);
     }
   }
 
@@ -129,13 +143,8 @@ class Pool {
     event.notify_all();
   }
 
-  const int threads_;
+  std::vector<Share> shares_;  // The first is the caller's.
   std::exception_ptr error_;
-  // A job shares the line that workers watch. Between chiplets, each miss takes 200 ns.
-  alignas(64) std::atomic<Index> unclaimed_ = 0;
-  void (*call_)(const void*, Index) = nullptr;
-  const void* context_ = nullptr;
-  Index count_ = 0;
   std::atomic<bool> stopping_ = false;
   alignas(64) std::atomic<Index> unfinished_ = 0;
   alignas(64) std::atomic<int> sleepers_ = 0;
@@ -185,14 +194,6 @@ int thread_count() {
 void set_thread_count(int count) { chosen_threads = std::clamp(count, 1, kMaxThreads); }
 
 int free_threads() { return within_task ? 1 : thread_count(); }
-
-Index nearest_task(std::atomic<std::uint64_t>& taken, Index tasks) {
-  for (Index task = worker_number * tasks / thread_count();; ++task) {
-    const std::uint64_t bit = std::uint64_t{1} << task % tasks;
-    if (!(taken.load(std::memory_order_relaxed) & bit) && !(taken.fetch_or(bit) & bit))
-      return task % tasks;
-  }
-}
 
 void run_tasks(Index count, void (*call)(const void*, Index), const void* context) {
   if (count == 1) return call(context, 0);

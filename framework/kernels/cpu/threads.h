@@ -3,7 +3,6 @@
 #pragma once
 
 #include <algorithm>
-#include <atomic>
 #include <stdexcept>
 
 #include "isa.h"
@@ -39,6 +38,8 @@ struct Range {
 void run_tasks(Index count, void (*call)(const void* context, Index task), const void* context);
 
 // Calls body(0) ... body(count - 1) and waits. The first exception thrown is thrown again here.
+// Each thread starts on its own run of neighbouring tasks, so that from one kernel to the next it
+// meets the memory that its core's cache already holds.
 template <class Body>
 void parallel_tasks(Index count, const Body& body) {
   run_tasks(
@@ -52,18 +53,11 @@ inline Index task_count(Index floats) {
   return std::clamp<Index>(floats / kFloatsPerTask, 1, free_threads() > 1 ? 4 * free_threads() : 1);
 }
 
-// Takes one of up to 64 tasks that is not yet in `taken`. Each thread starts on its own share, so
-// that from one kernel to the next it meets the memory that its core's cache already holds.
-Index nearest_task(std::atomic<std::uint64_t>& taken, Index tasks);
-
 // Calls body(range) on ranges that cover `count` items, each touching about `floats` floats.
 template <class Body>
 void parallel_for(Index count, Index floats, const Body& body) {
   const Index tasks = std::min(count, task_count(count * floats));
-  std::atomic<std::uint64_t> taken = 0;
-  parallel_tasks(tasks, [&](Index turn) {
-    body(Range{0, count}.part(tasks > 1 && tasks <= 64 ? nearest_task(taken, tasks) : turn, tasks));
-  });
+  parallel_tasks(tasks, [&](Index task) { body(Range{0, count}.part(task, tasks)); });
 }
 
 // Reads an index once, so that another thread cannot change it after it has been checked.
