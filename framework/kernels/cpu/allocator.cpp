@@ -2,14 +2,15 @@
 
 #include <pthread.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <array>
 #include <bit>
 #include <cstdint>
-#include <memory>
 #include <mutex>
 #include <new>
+#include <utility>
 
 namespace ferrule {
 namespace {
@@ -38,20 +39,32 @@ std::size_t rounded(std::size_t bytes) {
 // save a fault for every 4 KiB, and most misses of the address cache.
 constexpr std::size_t kMappedBytes = std::size_t{256} << 10;
 
-void* obtain(std::size_t bytes) {
-  if (bytes < kMappedBytes) return ::operator new(bytes, kAlignment);
-  const std::size_t spare = bytes >= kHugePage ? kHugePage : 0;
+char* map_huge_pages(std::size_t bytes) {
   char* const start = static_cast<char*>(
-      mmap(nullptr, bytes + spare, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
+      mmap(nullptr, bytes + kHugePage, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
   if (start == MAP_FAILED) throw std::bad_alloc();
-  if (!spare) return start;
   const std::size_t skipped = -std::uintptr_t(start) % kHugePage;
   if (skipped) munmap(start, skipped);
-  munmap(start + skipped + bytes, spare - skipped);
+  munmap(start + skipped + bytes, kHugePage - skipped);
 #if defined(MADV_HUGEPAGE)
   madvise(start + skipped, bytes, MADV_HUGEPAGE);
 #endif
   return start + skipped;
+}
+
+// Blocks that are smaller than a huge page share those of one mapping. The cache's lock is held.
+void* obtain(std::size_t bytes) {
+  constexpr std::size_t kShared = 8 * kHugePage;
+  static char *next = nullptr, *end = nullptr;
+  if (bytes < kMappedBytes) return ::operator new(bytes, kAlignment);
+  if (bytes >= kHugePage) return map_huge_pages(bytes);
+  if (std::size_t(end - next) < bytes) {
+    char* const fresh = map_huge_pages(kShared);
+    if (next != end) munmap(next, end - next);
+    next = fresh, end = fresh + kShared;
+  }
+  const std::size_t page = sysconf(_SC_PAGESIZE);  // Each block is unmapped on its own.
+  return std::exchange(next, next + (bytes + page - 1) / page * page);
 }
 
 void give_back(void* data, std::size_t bytes) {
@@ -119,6 +132,7 @@ class Cache {
 };
 
 constinit Cache cache;
+alignas(64) char nothing;  // Kernels often ask for no scratch at all, which must cost no time.
 
 // A child must not inherit the lock from a thread that it does not have.
 [[maybe_unused]] const int fork_handler = pthread_atfork(
@@ -128,7 +142,8 @@ constinit Cache cache;
 
 void release_cached_memory() { cache.clear(); }
 
-Memory::Memory(std::size_t bytes) : data_(nullptr), size_(bytes) {
+Memory::Memory(std::size_t bytes) : data_(&nothing), size_(bytes) {
+  if (bytes == 0) return;
   if (bytes > PTRDIFF_MAX) throw std::bad_alloc();
   data_ = is_cached(bytes) ? cache.take(rounded(bytes)) : ::operator new(bytes, kAlignment);
 }
@@ -136,7 +151,7 @@ Memory::Memory(std::size_t bytes) : data_(nullptr), size_(bytes) {
 Memory::~Memory() {
   if (is_cached(size_)) {
     cache.keep(data_, rounded(size_));
-  } else {
+  } else if (size_ > 0) {
     ::operator delete(data_, kAlignment);
   }
 }
@@ -150,10 +165,7 @@ constexpr Index kStackFloats = 256 * 1024;
 #endif
 
 struct Stack {
-  struct alignas(64) Floats {
-    float at[kStackFloats + 1];
-  };
-  std::unique_ptr<Floats> floats{new Floats};
+  const Scratch<float> floats{kStackFloats};
   Index used = 0;
 };
 
@@ -164,7 +176,7 @@ thread_local Stack stack;
 LocalScratch::LocalScratch(Index count)
     : taken_(count <= kStackFloats - stack.used ? (count + 15) / 16 * 16 : 0),
       large_(taken_ ? 0 : count),
-      data_(taken_ ? stack.floats->at + stack.used : large_.data()) {
+      data_(taken_ ? stack.floats.data() + stack.used : large_.data()) {
   stack.used += taken_;
 }
 
