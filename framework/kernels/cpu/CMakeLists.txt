@@ -25,7 +25,11 @@ execute_process(COMMAND "${CMAKE_CXX_COMPILER}" -dumpmachine OUTPUT_VARIABLE tar
   COMMAND_ERROR_IS_FATAL ANY)
 add_routines(int8.cpp int8_portable)
 if(target MATCHES "^x86_64")
-  add_routines(routines.cpp avx512 -mavx512f -mfma)
+  # Or GCC parks addresses in vector registers, and then has too few of those for the filters.
+  if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
+    set(no_parking -mtune-ctrl=^inter_unit_moves_to_vec,^inter_unit_moves_from_vec)
+  endif()
+  add_routines(routines.cpp avx512 -mavx512f -mfma ${no_parking})
   add_routines(routines.cpp avx2 -mavx2 -mfma -mf16c)
   add_routines(bfloat16.cpp pairs_avx512_bf16 -mavx512f -mavx512bf16 -mfma)
   add_routines(int8.cpp int8_avx512_vnni -mavx512f -mavx512vnni -mfma)

@@ -25,8 +25,7 @@ void conv2d(const Isa& isa, const Convolution& conv, const float* x, const Strid
 Index conv2d_packed_size(const Isa& isa, const Convolution& conv) {
   const Group group(conv);
   if (const Winograd winograd(isa, conv); winograd.is_faster(true)) return winograd.packed_size();
-  if (Direct::is_faster(isa, conv, Direct::Pass::forward))
-    return Direct(isa, conv, false).packed_size();
+  if (Direct::is_faster(isa, conv, Direct::Pass::forward)) return Direct::packed_size(isa, conv);
   if (Mirror(isa, conv).is_faster_forward()) return 0;
   return conv.groups * packed_size(isa, group.depth(), group.outputs);
 }

@@ -8,11 +8,12 @@
 namespace ferrule {
 namespace {
 
-Direct::Source dense_source(const Convolution& conv, bool backward) {
+Direct::Layout dense_layout(const Convolution& conv, bool backward) {
   const Window& w = conv.window;
   const Index pixel = backward ? conv.out_channels : w.channels;
   const Index row = pixel * (backward ? w.x.output : w.x.input);
-  return {row * (backward ? w.y.output : w.y.input), row, pixel};
+  return {row * (backward ? w.y.output : w.y.input), row, pixel,
+          backward ? w.channels : conv.out_channels};
 }
 
 // The first has the most taps. One tap at a time serves any filter.
@@ -22,9 +23,9 @@ const StripRoutines& choose_routines(const Isa& isa, Fetch fetch, Index neighbou
   });
 }
 
-bool shares_registers(const Isa& isa, const Convolution& conv) {
+Index groups_in_register(const Isa& isa, const Convolution& conv) {
   const Group group(conv);
-  return conv.groups > 1 && 2 * std::max(group.inputs, group.outputs) <= isa.lanes;
+  return std::clamp<Index>(isa.lanes / std::max(group.inputs, group.outputs), 1, conv.groups);
 }
 
 }  // namespace
@@ -39,8 +40,7 @@ bool Direct::is_faster(const Isa& isa, const Convolution& conv, Pass pass) {
   const Index depth = group.taps * (backward ? group.outputs : group.inputs);
   // For few outputs, the mirror image fills more of a register.
   const bool mirrors = pass == Pass::weight_grad && x.stride == 1 && group.taps > 1;
-  if (shares_registers(isa, conv)) {
-    const Index together = std::min(conv.groups, isa.lanes / std::max(group.inputs, group.outputs));
+  if (const Index together = groups_in_register(isa, conv); together > 1) {
     return !mirrors || 8 * together * written > isa.lanes;
   }
   if (depth > kMaxDepth || x.output < 5 || (!grouped && group.taps == 1)) return false;
@@ -52,12 +52,12 @@ bool Direct::is_faster(const Isa& isa, const Convolution& conv, Pass pass) {
 }
 
 Direct::Direct(const Isa& isa, const Convolution& conv, bool backward)
-    : Direct(isa, conv, backward, dense_source(conv, backward)) {}
+    : Direct(isa, conv, backward, dense_layout(conv, backward)) {}
 
-Direct::Direct(const Isa& isa, const Convolution& conv, bool backward, const Source& source)
+Direct::Direct(const Isa& isa, const Convolution& conv, bool backward, const Layout& layout)
     : isa_(isa),
       backward_(backward),
-      source_(source),
+      layout_(layout),
       groups_(conv.groups),
       inputs_(backward ? Group(conv).outputs : Group(conv).inputs),
       outputs_(backward ? Group(conv).inputs : Group(conv).outputs),
@@ -66,20 +66,19 @@ Direct::Direct(const Isa& isa, const Convolution& conv, bool backward, const Sou
       width_(backward ? conv.window.x.input : conv.window.x.output),
       rows_(conv.window.batch * height_),
       source_rows_(conv.window.batch * (backward ? conv.window.y.output : conv.window.y.input)),
-      fetch_(!shares_registers(isa, conv) ? Fetch::splat
-             : Group(conv).is_depthwise() ? Fetch::own
-                                          : Fetch::shuffle),
-      y_(conv.window.y, backward, source.row, conv.window.x.kernel * isa.lanes) {
-  if (source.ring) {
-    for (Tap& tap : y_.taps) tap.source %= source.ring * source.row;
+      fetch_(groups_in_register(isa, conv) == 1 ? Fetch::splat
+             : Group(conv).is_depthwise()       ? Fetch::own
+                                                : Fetch::shuffle),
+      y_(conv.window.y, backward, layout.row, conv.window.x.kernel * isa.lanes) {
+  if (layout.ring) {
+    for (Tap& tap : y_.taps) tap.source %= layout.ring * layout.row;
   }
-  cut_channels();
+  cut_channels(groups_in_register(isa, conv));
   cut_row(conv.window.x);
 }
 
-void Direct::cut_channels() {
+void Direct::cut_channels(Index together) {
   const Index lanes = isa_.lanes;
-  const Index together = fetch_ == Fetch::splat ? 1 : lanes / std::max(inputs_, outputs_);
   for (Index lane = 0; lane < std::min(lanes, together * outputs_); ++lane) {
     group_starts_[lane] = std::int32_t(lane / outputs_ * inputs_);
   }
@@ -95,7 +94,7 @@ void Direct::cut_channels() {
 
 void Direct::cut_row(const Slide& s) {
   const Index period = backward_ ? s.stride : 1, advance = backward_ ? 1 : s.stride;
-  const Index columns = backward_ ? s.output : s.input, channels = groups_ * outputs_;
+  const Index columns = backward_ ? s.output : s.input, channels = layout_.out_pixel;
   const Index phases = std::min(period, width_), most = isa_.direct.strip_pixels;
   runs_.reserve(ceil_div(ceil_div(width_, period), most) * s.kernel);  // Strips point into it.
   std::vector<Tap> taps;  // of a phase's first pixel, from left to right
@@ -122,13 +121,13 @@ void Direct::cut_row(const Slide& s) {
         for (Index c = 0; c < (pixels.size() - 1) * routines.stride + routines.taps; ++c) {
           inside |= std::uint32_t(first + c * step >= 0 && first + c * step < columns) << c;
         }
-        if (inside) runs_.push_back({first * source_.pixel, taps[i].weight * isa_.lanes, inside});
+        if (inside) runs_.push_back({first * layout_.pixel, taps[i].weight * isa_.lanes, inside});
       }
       strips_.push_back({
           .routines = &routines,
           .runs = first_run,
           .runs_end = runs_.data() + runs_.size(),
-          .source_step = step * source_.pixel,
+          .source_step = step * layout_.pixel,
           .tap_step = adjacent ? (taps[1].weight - taps[0].weight) * isa_.lanes : 0,
           .out = (phase + pixels.begin * period) * channels,
           .out_step = period * channels,
@@ -137,6 +136,13 @@ void Direct::cut_row(const Slide& s) {
     }
   }
   std::ranges::sort(strips_, {}, &Strip::out);
+}
+
+Index Direct::packed_size(const Isa& isa, const Convolution& conv) {
+  const Group group(conv);
+  return ceil_div(conv.groups, groups_in_register(isa, conv)) * round_up(group.outputs, isa.lanes) *
+             group.depth() +
+         1;
 }
 
 void Direct::pack(const Strided<4>& filters, float* packed) const {
@@ -156,17 +162,17 @@ void Direct::pack(const Strided<4>& filters, float* packed) const {
   packed[filter_floats()] = backward_ || squares_are_finite(isa_, packed, filter_floats());
 }
 
-template <class Body>
+template <class Body, class After>
 void Direct::for_each_strip(Range rows, Range blocks, const float* x, const float* out,
-                            const Body& body) const {
+                            const Body& body, const After& after) const {
   // Two bands fit the second-level cache, unless one would not repay reading the filters.
   constexpr Index kMostRows = 8, kFloats = 32 * 1024, kCached = 2 << 20, kLine = 16;
-  const Index out_row = width_ * groups_ * outputs_, in_row = source_.row * source_rows_ / rows_;
+  const Index out_row = width_ * layout_.out_pixel, in_row = layout_.row * source_rows_ / rows_;
   const Index height = std::max(kFloats, filter_floats()) / (in_row + out_row);
   const Index bands = ceil_div(rows.size(), std::clamp<Index>(height, 1, kMostRows));
   const Index tiles = std::ssize(strips_) * blocks.size();  // in a row
   const bool streams =
-      blocks.size() == block_count() && !source_.ring && rows_ * (in_row + out_row) > kCached;
+      blocks.size() == block_count() && !layout_.ring && rows_ * (in_row + out_row) > kCached;
   DirectRow band[kMostRows];
   for (Index b = 0; b < bands; ++b) {
     const Range own = rows.part(b, bands);
@@ -175,7 +181,7 @@ void Direct::for_each_strip(Range rows, Range blocks, const float* x, const floa
       const Index* const starts = &y_.starts[i % height_];
       const DirectRow& row =
           band[i - own.begin] = {y_.taps.data() + starts[0], y_.taps.data() + starts[1],
-                                 i / height_ * source_.image, i * out_row};
+                                 i / height_ * layout_.image, i * out_row};
       if (row.ys != row.ys_end) last_read = std::max(last_read, row.source + row.ys_end[-1].source);
     }
     const auto ahead = [&](const float* start, Index row) {
@@ -191,7 +197,7 @@ void Direct::for_each_strip(Range rows, Range blocks, const float* x, const floa
         .group_starts = group_starts_,
         .group_inputs = inputs_,
         .filter_step = depth_ / inputs_ * isa_.lanes,
-        .ahead = {ahead(x + last_read + source_.row, in_row),
+        .ahead = {ahead(x + last_read + layout_.row, in_row),
                   ahead(out + own.end * out_row, out_row)},
     };
     for (const Strip& strip : strips_) {
@@ -200,22 +206,31 @@ void Direct::for_each_strip(Range rows, Range blocks, const float* x, const floa
         address += lines * own.size() * blocks.size() * kLine * sizeof(float);
       }
     }
+    after(own);
   }
 }
 
 void Direct::convolve(Range rows, Range blocks, const float* x, const float* packed,
                       const Epilogue& epilogue, float* out) const {
-  for_each_strip(rows, blocks, x, out, [&](const DirectWork& work, const Strip& strip) {
-    strip.routines->convolve(work, strip, packed, epilogue, out);
-  });
+  const ChannelBlock &first = blocks_[blocks.begin], &last = blocks_[blocks.end - 1];
+  const Index channels = last.output + last.outputs - first.output, pixel = layout_.out_pixel;
+  for_each_strip(
+      rows, blocks, x, out,
+      [&](const DirectWork& work, const Strip& strip) {
+        strip.routines->convolve(work, strip, packed, epilogue, out);
+      },
+      [&](Range band) {
+        isa_.direct.activate(epilogue.activation, out + band.begin * width_ * pixel + first.output,
+                             {band.size() * width_, channels}, pixel);
+      });
 }
 
 bool Direct::convolve(const float* x, const Strided<4>& filters, const float* packed,
                       const Epilogue& epilogue, float* out) const {
   constexpr Index kLeastRows = 7;
-  const Scratch<float> own(packed ? 0 : packed_size());
+  const Scratch<float> own(packed ? 0 : filter_floats() + 1);
   if (!packed) pack(filters, own.data()), packed = own.data();
-  if (!is_finite(packed)) return false;
+  if (!packed[filter_floats()]) return false;
   const Range rows{0, rows_}, blocks{0, std::ssize(blocks_)};
   const Index tasks = task_count(rows_ * width_ * filter_floats() / 8);
   const Index across = std::min(blocks.size(), ceil_div(tasks, ceil_div(rows_, kLeastRows)));
@@ -242,10 +257,12 @@ bool Direct::weight_grad(const float* grad, const float* x, float* out) const {
     const Range own = blocks.part(task % across, across);
     float* const sums = (down > 1 ? partial : total).data() + task / across * floats;
     std::fill(sums + own.begin * block_floats, sums + own.end * block_floats, 0.0f);
-    for_each_strip(rows.part(task / across, down), own, x, grad,
-                   [&](const DirectWork& work, const Strip& strip) {
-                     strip.routines->add_filter_grad(work, strip, grad, sums);
-                   });
+    for_each_strip(
+        rows.part(task / across, down), own, x, grad,
+        [&](const DirectWork& work, const Strip& strip) {
+          strip.routines->add_filter_grad(work, strip, grad, sums);
+        },
+        [](Range) {});
   });
   if (down > 1) sum_rows(isa_, partial.data(), down, floats, total.data());
   std::vector<Index> offsets(depth_);

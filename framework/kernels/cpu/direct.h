@@ -12,14 +12,15 @@ namespace ferrule {
 
 class Direct {
  public:
-  // Where the images that are read lie. If `ring` is given, rows that far apart share their memory.
-  struct Source {
-    Index image, row, pixel, ring = 0;
+  // Where the images that are read lie, and the floats of a pixel that is written. If `ring` is
+  // given, rows that far apart share their memory.
+  struct Layout {
+    Index image, row, pixel, out_pixel, ring = 0;
   };
 
   // Going backward, it reads the output's gradient and writes the input's. No size may be zero.
   Direct(const Isa& isa, const Convolution& conv, bool backward);
-  Direct(const Isa& isa, const Convolution& conv, bool backward, const Source& source);
+  Direct(const Isa& isa, const Convolution& conv, bool backward, const Layout& layout);
 
   enum class Pass { forward, input_grad, weight_grad };
   // Than a GEMM. False where the method does not apply.
@@ -28,8 +29,10 @@ class Direct {
   Index block_count() const { return std::ssize(blocks_); }
 
   // The filters as [block][input channel][y][x][lane], and then 1 if they are all finite.
-  Index packed_size() const { return filter_floats() + 1; }
-  bool is_finite(const float* packed) const { return packed[filter_floats()]; }
+  static Index packed_size(const Isa& isa, const Convolution& conv);
+  static bool is_finite(const Isa& isa, const Convolution& conv, const float* packed) {
+    return packed[packed_size(isa, conv) - 1];
+  }
   void pack(const Strided<4>& filters, float* packed) const;
 
   // A filter that is not finite spoils even its products with the padding, so going forward this
@@ -44,16 +47,17 @@ class Direct {
 
  private:
   Index filter_floats() const { return std::ssize(blocks_) * depth_ * isa_.lanes; }
-  void cut_channels();
+  void cut_channels(Index together);
   void cut_row(const Slide& s);
-  // Calls body(work, strip) on bands of rows, and has it fetch the next band of `x` and `out`.
-  template <class Body>
-  void for_each_strip(Range rows, Range blocks, const float* x, const float* out,
-                      const Body& body) const;
+  // Calls body(work, strip) on bands of rows, and has it fetch the next band of `x` and `out`. Each
+  // band ends with after(its rows).
+  template <class Body, class After>
+  void for_each_strip(Range rows, Range blocks, const float* x, const float* out, const Body& body,
+                      const After& after) const;
 
   const Isa& isa_;
   const bool backward_;
-  const Source source_;
+  const Layout layout_;
   const Index groups_, inputs_, outputs_, depth_;  // The last three are of one group.
   const Index height_, width_, rows_;              // of the result
   const Index source_rows_;                        // in the batch

@@ -29,6 +29,11 @@ struct Epilogue {
   Activation activation = {};
 };
 
+// The rows of a dense matrix that a call covers.
+struct Rows {
+  Index count, columns;
+};
+
 // ---- GEMM
 
 // The rows of the shortest register tile.
@@ -234,6 +239,8 @@ struct StripRoutines {
 
 struct DirectRoutines {
   Index strip_pixels;
+  // The strips leave any but the simplest activations to this, which follows them.
+  void (*activate)(const Activation& activation, float* out, Rows rows, Index stride);
   StripRoutines strips[15];
 };
 
@@ -335,11 +342,6 @@ struct LineRoutines {
 };
 
 // ---- Along rows and columns
-
-// The rows of a dense matrix that a call covers.
-struct Rows {
-  Index count, columns;
-};
 
 // For each column, y = (x - mean) * scale + shift.
 struct ColumnMap {

@@ -103,8 +103,6 @@ void convolve_strip(const DirectWork& shared_work, const Strip& shared_strip, co
         for_each_pixel(strip, start,
                        [&](int i, Index at) FERRULE_LAMBDA { lanes.store(out + at, f(sums[i])); });
       });
-      activate_stored(epilogue.activation, out + start, {strip.pixels, lanes.count},
-                      strip.out_step);
     }
   }
 }
@@ -147,6 +145,7 @@ constexpr StripRoutines kStrip{F, Taps, Stride, convolve_strip<F, Taps, Stride>,
 
 constexpr DirectRoutines kDirect{
     kStripPixels,
+    activate_stored,
     {kStrip<Fetch::own, 7>, kStrip<Fetch::own, 5>, kStrip<Fetch::own, 5, 2>, kStrip<Fetch::own, 3>,
      kStrip<Fetch::own, 3, 2>, kStrip<Fetch::own, 2>, kStrip<Fetch::own, 1>,
      kStrip<Fetch::shuffle, 3>, kStrip<Fetch::shuffle, 3, 2>, kStrip<Fetch::shuffle, 2>,

@@ -25,11 +25,16 @@ FERRULE_INLINE bool follows_store(const Activation& activation) {
   return f != Map::copy && f != Map::relu && f != Map::hardtanh && f != Map::hardswish;
 }
 
-FERRULE_INLINE void activate_stored(const Activation& activation, float* out, Rows rows,
-                                    Index stride) {
-  if (!follows_store(activation)) return;
+__attribute__((noinline)) void activate_rows(const Activation& activation, float* out, Rows rows,
+                                             Index stride) {
+  if (stride == rows.columns) rows = {1, rows.count * rows.columns};
   const MapOperand<float> x{out, stride, 1};
   map(activation.function, {x, x, out, stride, rows.count, rows.columns, activation.settings});
+}
+
+FERRULE_INLINE void activate_stored(const Activation& activation, float* out, Rows rows,
+                                    Index stride) {
+  if (follows_store(activation)) activate_rows(activation, out, rows, stride);
 }
 
 // `column` finds the bias, and `offset` the residual. `activate_stored` must follow.
