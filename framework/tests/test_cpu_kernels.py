@@ -194,12 +194,12 @@ def test_winograd_keeps_its_stated_error(cpu, set_threads, side, batch, channels
 
 
 @pytest.mark.parametrize(
-    "images", [(1, 150, 7, 8), (1, 150, 12, 11), (2, 150, 12, 12), (5, 150, 20, 28)]
+    "images", [(1, 175, 7, 8), (1, 175, 12, 7), (2, 175, 12, 12), (6, 175, 17, 25)]
 )
 def test_winograd_with_filters_too_large_for_the_cache(cpu, set_threads, images):
     set_threads(2)
     window = Window((3, 3), (1, 1), (1, 1), (1, 1))
-    check_convolution(cpu, images, 130, window, 1, WINOGRAD[3])
+    check_convolution(cpu, images, 170, window, 1, WINOGRAD[3])
 
 
 @pytest.mark.parametrize("bad", [np.nan, np.inf])
@@ -248,6 +248,9 @@ def test_pooling(cpu, set_threads, window_and_size, channels, count):
     x = np.rint(x)  # for ties
     maxima, taps = REFERENCE.max_pool2d(x, window)
     assert all(map(np.array_equal, cpu.max_pool2d(x, window), (maxima, taps)))
+    spoilt = np.where(x == 2, np.nan, np.where(x < -1, -np.inf, x)).astype(np.float32)
+    expected, _ = REFERENCE.max_pool2d(spoilt, window)
+    np.testing.assert_array_equal(cpu.max_pool2d_values(spoilt, window), expected)
     for kernel, arguments in {
         "max_pool2d_backward": (grad, taps, window, size),
         "sum_pool2d": (x, window),

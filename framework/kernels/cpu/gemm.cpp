@@ -124,14 +124,13 @@ void Axis::offsets(Range range, Index* out) const {
   }
 }
 
-std::vector<Panel> cut_into_panels(const Isa& isa, const Axis& c_columns) {
+std::vector<Panel> cut_into_panels(const Isa& isa, const Axis& c_columns, Index few) {
   std::vector<Panel> panels;
   // Of nearly equal width: a narrow one left over would have too few sums in flight.
-  // Many come in an even number, and the wider ones are spread out, so that threads get like
-  // shares.
+  // The wider ones are spread out, so that threads get like shares.
   const Index run = c_columns.run(), vectors = ceil_div(run, isa.lanes);
   const Index least = ceil_div(vectors, isa.tile_vectors);
-  const Index per_run = least > 3 ? round_up(least, 2) : least;
+  const Index per_run = least > few ? round_up(least, 2) : least;
   const auto cut = [&](Index i) {
     return std::min(run, ceil_div(i * vectors, per_run) * isa.lanes);
   };

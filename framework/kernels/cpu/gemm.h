@@ -59,8 +59,9 @@ Strided<2, T> rows_of(const Strided<2, T>& x, Range rows) {
 
 inline Matrix transposed(const Matrix& x) { return {x.data, x.columns, x.rows}; }
 
-// Cuts the columns of C into panels, none of which crosses a gap in memory.
-std::vector<Panel> cut_into_panels(const Isa& isa, const Axis& c_columns);
+// Cuts the columns of C into panels, none of which crosses a gap in memory. More than `few` come
+// in an even number.
+std::vector<Panel> cut_into_panels(const Isa& isa, const Axis& c_columns, Index few = 3);
 
 // Packs these rows of one panel of B.
 void pack_panel(const Isa& isa, const Matrix& b, Range rows, const Panel& panel, float* packed);

@@ -1,6 +1,7 @@
 #include "winograd.h"
 
 #include <algorithm>
+#include <optional>
 
 #include "allocator.h"
 
@@ -16,7 +17,7 @@ void for_each_block(Index tiles, Index slices, Index unit, Index size, const Bod
   parallel_tasks(slices, [&](Index slice) {
     const Range own = Range{0, tiles}.part(slice, slices, unit);
     const Index blocks = ceil_div(own.size(), size);
-    for (Index b = 0; b < blocks; ++b) body(slice, own.part(b, blocks, kShortTile), b == 0);
+    for (Index b = 0; b < blocks; ++b) body(slice, own.part(b, blocks), b == 0);
   });
 }
 
@@ -39,14 +40,14 @@ Winograd::Winograd(const Isa& isa, const Convolution& conv)
       output_ = {conv.out_channels, w.y.output, w.x.output, 0, 0, &routines.output};
       planes_ = routines.input.side * routines.input.side;
       taps_ = routines.filter.side * routines.filter.side;
-      is_raw_ = routines.multiply_raw && tiles_ >= kRawTiles && tiles_ <= 4 * kRawTiles &&
+      is_raw_ = routines.multiply_raw && tiles_ >= kRawTiles && tiles_ <= 2 * kRawTiles &&
                 std::min(w.channels, conv.out_channels) > 2 * kChannelBlock;
     }
   }
 }
 
 // Estimates the cycles of one core, which does two multiply-adds of a register in each. Packed
-// filters are read from memory, and others are packed on the way.
+// filters are read from memory meanwhile, and others are packed on the way.
 bool Winograd::is_faster(bool packed) const {
   if (!routines_ || tiles_ == 0) return false;
   constexpr double kTransform = 5, kPerFilter = 0.6;
@@ -62,7 +63,8 @@ bool Winograd::is_faster(bool packed) const {
   const double products =
       round_up(tiles_, kShortTile) * (per_tile + (is_raw_ ? (kRaw - 1) * gemm : 0));
   const double reading = is_raw_ && packed ? 0.2 * taps_ : kPerFilter * planes_;
-  return kClearGain * (planes_ * products + reading * filters) < direct;
+  const double work = planes_ * products, wait = reading * filters;
+  return kClearGain * (packed ? std::max(work, wait) : work + wait) < direct;
 }
 
 void Winograd::offsets(const Side& side, Index tile, Index* out) const {
@@ -114,7 +116,7 @@ class Winograd::Tiles {
 
  private:
   const Index channels_, lanes_, plane_, block_;
-  const Scratch<float> memory_;
+  const LocalScratch memory_;
 };
 
 void Winograd::gather_filters(const Pass& pass, Range channels, const Panel& panel,
@@ -146,13 +148,18 @@ void Winograd::spread_filters(const Pass& pass, Range channels, const Panel& pan
   }
 }
 
+// Where threads may have to share out the panels, three would serve two of them badly.
+std::vector<Panel> Winograd::cut(const Side& to) const {
+  return cut_into_panels(isa_, {to.channels, 1}, tiles_ < 192 ? 2 : 3);
+}
+
 Index Winograd::packed_size(const Side& from, const Side& to) const {
   return ferrule::packed_size(isa_, (is_raw_ ? taps_ : planes_) * from.channels, to.channels);
 }
 
 // [panel][block of channels][plane][channel][padded width]: the order in which it will be read.
 void Winograd::pack(const Pass& pass, float* packed) const {
-  const std::vector<Panel> panels = cut_into_panels(isa_, {pass.to.channels, 1});
+  const std::vector<Panel> panels = cut(pass.to);
   const Index count = pass.from.channels, blocks = ceil_div(count, kChannelBlock);
   parallel_tasks(std::ssize(panels) * blocks, [&](Index task) {
     const Panel& panel = panels[task / blocks];
@@ -211,14 +218,18 @@ void Winograd::run_panel(const Pass& pass, const Tiles& tiles, const Panel& pane
 // takes some tiles, and all read filters that were transformed once.
 void Winograd::run(const Pass& pass, const float* images, const float* packed, Index unit,
                    const Epilogue& epilogue, float* out) const {
-  constexpr Index kCachedFilters = 1 << 19;
+  constexpr Index kCachedFilters = 1 << 20;
   // A block of tiles should stay in the cache, but must also repay reading the filters.
-  const Index floats = packed_size(pass.from, pass.to), threads = free_threads();
+  const std::vector<Panel> panels = cut(pass.to);
+  const Index floats = packed_size(pass.from, pass.to), count = std::ssize(panels);
+  const Index threads = std::min<Index>(free_threads(), task_count(tiles_ * floats / 16));
   const bool large_filters = floats > kCachedFilters;
-  const Index size = large_filters ? 96 : 24;
+  const Index size = large_filters ? 96 : 28;
   const Index rounds = std::clamp<Index>(tiles_ / (size * threads), 1, 4);
   const bool few = tiles_ <= size || (large_filters && tiles_ < size * threads);
-  const Index slices = few ? 1 : std::min(rounds * threads, ceil_div(tiles_, unit));
+  const Index slices = is_raw_ || (few && 2 * count > threads)
+                           ? 1
+                           : std::min(rounds * threads, ceil_div(tiles_, unit));
 
   const bool pack_now = !packed && tiles_ > size;
   const Scratch<float> own(pack_now ? floats : 0);
@@ -226,12 +237,18 @@ void Winograd::run(const Pass& pass, const float* images, const float* packed, I
     pack(pass, own.data());
     packed = own.data();
   }
-  const std::vector<Panel> panels = cut_into_panels(isa_, {pass.to.channels, 1});
   for_each_block(tiles_, slices, unit, size, [&](Index, Range range, bool) {
-    const Tiles tiles(*this, pass.from, images, range, kChannelBlock);
-    parallel_for(std::ssize(panels), planes_ * range.size() * pass.from.channels, [&](Range part) {
-      for (Index i = part.begin; i < part.end; ++i) {
-        run_panel(pass, tiles, panels[i], packed, epilogue, out);
+    // Tiles take less time to transform again than to fetch from another core. A thread starts on
+    // its own panels, and then helps with the rest.
+    const Index teams = slices > 1 ? 1 : std::min(threads, count);
+    std::vector<std::atomic<bool>> taken(count);
+    parallel_tasks(teams, [&](Index team) {
+      std::optional<Tiles> tiles;
+      for (Index turn = 0; turn < count; ++turn) {
+        const Index i = (team * count / teams + turn) % count;
+        if (taken[i].exchange(true)) continue;
+        if (!tiles) tiles.emplace(*this, pass.from, images, range, kChannelBlock);
+        run_panel(pass, *tiles, panels[i], packed, epilogue, out);
       }
     });
   });
@@ -249,7 +266,7 @@ bool Winograd::convolve(const float* x, const Strided<4>& filters, const float* 
       !squares_are_finite(isa_, x, batch_ * input_.height * input_.width * input_.channels)) {
     return false;
   }
-  run({input_, output_, filters}, x, packed, kShortTile, epilogue, out);
+  run({input_, output_, filters}, x, packed, 1, epilogue, out);
   return finite_ || overwrites;
 }
 

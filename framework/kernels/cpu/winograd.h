@@ -53,6 +53,7 @@ class Winograd {
   void spread_filters(const Pass& pass, Range channels, const Panel& panel, float* to,
                       Index plane) const;
 
+  std::vector<Panel> cut(const Side& to) const;
   Index packed_size(const Side& from, const Side& to) const;
   void pack(const Pass& pass, float* packed) const;
   // Threads share out the tiles in multiples of `unit`.
