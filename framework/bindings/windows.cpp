@@ -155,7 +155,7 @@ void bind_windows(nb::class_<Isa>& kernels) {
   define(kernels, "conv2d_pack", bound::conv2d_pack);
   define(kernels, "conv2d_input_grad", bound::conv2d_input_grad);
   define(kernels, "conv2d_weight_grad", bound::conv2d_weight_grad);
-  define(kernels, "max_pool2d", bound::max_pool2d);
+  define<3>(kernels, "max_pool2d", bound::max_pool2d);
   define(kernels, "max_pool2d_backward", bound::max_pool2d_backward);
   define(kernels, "sum_pool2d", bound::sum_pool2d);
   define(kernels, "sum_pool2d_backward", bound::sum_pool2d_backward);

@@ -184,7 +184,7 @@ def test_convolutions_round_a_depthwise_one_are_chained_unless_seen(kept, monkey
     assert ops(compiled) == ["conv2d_fused"] * kept + ["conv2d_chain"]
 
 
-@pytest.mark.parametrize("shape", [(1, 6, 5, 5), (3, 6, 9, 8), (3, 6, 2, 2), (1, 6, 60, 50)])
+@pytest.mark.parametrize("shape", [(1, 6, 5, 5), (3, 6, 9, 8), (3, 6, 2, 2), (1, 6, 270, 11)])
 @pytest.mark.parametrize("wide", [20, 400])
 @pytest.mark.parametrize("count", [1, 2, 3])
 def test_squeeze_and_excitation_joins_a_chain(shape, wide, count, set_threads, monkeypatch):
@@ -373,6 +373,14 @@ def test_relu_moves_after_a_max_pool_and_no_bit_changes(options, moves, rng):
     order = [op for op in ops(compiled) if op.startswith(("relu", "max"))]
     moved = ["max_pool2d", "relu", "relu_backward", "max_pool2d_backward"]
     assert (order == moved) == moves
+
+
+def test_a_max_pool_with_no_gradient_finds_only_its_values(monkeypatch):
+    monkeypatch.undo()
+    pool = nn.MaxPool2d(3, 2, 1)
+    compiled, x = ferrule.compile(pool), ferrule.randn(2, 5, 9, 9)
+    np.testing.assert_array_equal(values(replayed(compiled, x)), values(pool(x)))
+    assert ops(compiled) == ["max_pool2d_values"]
 
 
 def chain(x):

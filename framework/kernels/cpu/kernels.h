@@ -125,6 +125,7 @@ void conv2d_chain(const Isa& isa, std::span<const Layer> layers, const float* co
 
 // ---- windows.cpp. `taps` holds the place of each maximum within its window, counted row by row.
 
+// `taps` may be null.
 void max_pool2d(const Isa& isa, const Window& window, const float* x, float* out,
                 std::int32_t* taps);
 void max_pool2d_backward(const Isa& isa, const Window& window, const float* grad,

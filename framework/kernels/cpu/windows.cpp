@@ -46,7 +46,7 @@ bool is_empty(const Window& w) { return w.batch == 0 || w.channels == 0; }
 void max_pool2d(const Isa& isa, const Window& w, const float* x, float* out, std::int32_t* taps) {
   if (is_empty(w)) return;
   Sweep(w, false).run([&](const RowTaps& row, Index image, Index at) {
-    isa.window.max_pool(row, x + image, out + at, taps + at);
+    isa.window.max_pool(row, x + image, out + at, advanced(taps, at));
   });
 }
 

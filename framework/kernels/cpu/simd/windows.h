@@ -60,8 +60,23 @@ FERRULE_INLINE void for_each_output(const RowTaps& shared_row, const Body& body)
   }
 }
 
+void max_pool_values(const RowTaps& row, const float* image, float* out) {
+  for_each_output(row, [&]<int Count>(const Pixels<Count>& pixels) FERRULE_LAMBDA {
+    Floats best[Count];
+    pixels.each([&](int i, Index) FERRULE_LAMBDA { best[i] = splat(-kInfinity); });
+    pixels.each_tap([&](Index source, Index) FERRULE_LAMBDA {
+      pixels.each([&](int i, Index) FERRULE_LAMBDA {
+        const Floats value = pixels.read(image, source, i);
+        best[i] = value != value ? value : at_least(best[i], value);
+      });
+    });
+    pixels.each([&](int i, Index at) FERRULE_LAMBDA { store(out + at, best[i], pixels.lanes); });
+  });
+}
+
 // The first maximum wins, and the last NaN. A window that holds only padding has the tap -1.
 void max_pool(const RowTaps& row, const float* image, float* out, std::int32_t* taps) {
+  if (!taps) return max_pool_values(row, image, out);
   for_each_output(row, [&]<int Count>(const Pixels<Count>& pixels) FERRULE_LAMBDA {
     Floats best[Count];
     Ints best_tap[Count];

@@ -438,6 +438,10 @@ class Backend(ABC, Generic[A]):
         """
         raise NotImplementedError
 
+    def max_pool2d_values(self, x: A, window: Window) -> A:
+        """The first result of `max_pool2d`."""
+        raise NotImplementedError
+
     def conv2d_pack(self, weight: A, window: Window, groups: int, x_shape: Shape) -> A:
         """`weight` as `conv2d_fused` reads it fastest, for an input of this shape."""
         raise NotImplementedError

@@ -25,6 +25,7 @@ REPEATABLE = frozenset(
         *("attention_forward", "attention_backward", "conv2d_chain", "take_rows_int8"),
         *("conv2d", "conv2d_fused", "conv2d_input_grad", "conv2d_weight_grad", "blend_rows"),
         *("max_pool2d", "max_pool2d_backward", "sum_pool2d", "sum_pool2d_backward"),
+        "max_pool2d_values",
     }
 )
 

@@ -109,6 +109,12 @@ class CpuWindows(CpuArrays):
         self.kernels.max_pool2d(self._images(x), window, out, taps)
         return out.transpose(_CHANNELS_FIRST), taps.transpose(_CHANNELS_FIRST)
 
+    @implements(float32)
+    def max_pool2d_values(self, x: HostArray, window: Window) -> HostArray:
+        out = self._result(x, window, x.shape[1])
+        self.kernels.max_pool2d(self._images(x), window, out, None)
+        return out.transpose(_CHANNELS_FIRST)
+
     @widened
     def max_pool2d_backward(
         self, grad: HostArray, taps: HostArray, window: Window, size: Shape

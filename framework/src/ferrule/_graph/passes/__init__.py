@@ -26,6 +26,7 @@ PASSES: tuple[tuple[str, Pass], ...] = (
     ("dead_code", cleanup.drop_dead_steps),
     ("fold_batch_norm", constants.fold_batch_norm),
     ("pool_before_relu", pooling.pool_before_relu),
+    ("pool_values", pooling.drop_unused_taps),
     ("self_gates", fusion.merge_self_gates),
     ("fuse", fusion.fuse_epilogues),
     ("fuse_backward", fusion.fuse_relu_backward),

@@ -1,8 +1,4 @@
-"""Moves a ReLU after the max pool that follows it, where it has fewer elements to work on.
-
-The maximum of rectified values is the rectified maximum. Where that is positive it is in the same
-place, and elsewhere the gradient is zero in both orders. So no result changes.
-"""
+"""Passes on max pooling."""
 
 from __future__ import annotations
 
@@ -10,11 +6,29 @@ from dataclasses import replace
 
 from ferrule._graph.analysis import Analysis
 from ferrule._graph.graph import Graph, Step, Value
-from ferrule._graph.passes.fusion import can_finish
+from ferrule._graph.passes.fusion import can_finish, is_fused
 from ferrule._layout import Window
 
 
+def drop_unused_taps(graph: Graph) -> Graph:
+    """Without a gradient, nothing asks where each maximum was."""
+    analysis, kernel = Analysis(graph), "max_pool2d_values"
+    pools = (x for x in graph.steps if x.kernel == "max_pool2d" and is_fused(kernel, x.args[0]))
+    return graph.rewritten(
+        {
+            pool: [replace(pool, kernel=kernel, outputs=pool.outputs[:1])]
+            for pool in pools
+            if not (analysis.readers[pool.outputs[1]] or analysis.escapes(pool.outputs[1]))
+        }
+    )
+
+
 def pool_before_relu(graph: Graph) -> Graph:
+    """Moves a ReLU after the max pool that follows it, where it has fewer elements to work on.
+
+    The maximum of rectified values is the rectified maximum. Where that is positive it is in the
+    same place, and elsewhere the gradient is zero in both orders. So no result changes.
+    """
     analysis = Analysis(graph)
     changes: dict[Step, list[Step]] = {}
     for pool in graph.steps:
