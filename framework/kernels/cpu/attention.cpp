@@ -59,9 +59,8 @@ class Head {
     pack_panel(isa_, transposed(by_query(x)), {0, x.shape[3]}, block, packed);
   }
 
-  // The reverse, which multiplies each query's row by its factor. `spare` has room for the block.
-  void unpack(const float* packed, const Panel& block, const float* factors, float* spare,
-              const Strided<4>& out) const {
+  // The reverse. `spare` has room for the block.
+  void unpack(const float* packed, const Panel& block, float* spare, const Strided<4>& out) const {
     const Matrix to = by_query(out);
     const Index size = out.shape[3];
     Index rows[kMaxDepth];
@@ -72,9 +71,7 @@ class Head {
     }
     to.rows.offsets({block.column, block.column + block.width}, rows);
     for (int j = 0; j < block.width; ++j) {
-      const float factor = factors ? factors[j] : 1;
-      std::transform(spare + j * size, spare + (j + 1) * size,
-                     const_cast<float*>(to.data) + rows[j], [&](float x) { return x * factor; });
+      std::copy_n(spare + j * size, size, const_cast<float*>(to.data) + rows[j]);
     }
   }
 
@@ -93,15 +90,12 @@ void multiply(const Isa& isa, const Strided<2>& a, const float* b, int padded, f
 // Rows that lie far apart crowd a few sets of the cache, so those that are read often are copied.
 class Compact {
  public:
-  Compact(const Strided<2>& x, Index readings)
+  Compact(const Isa& isa, const Strided<2>& x, Index readings)
       : view_(x), copied_(readings >= 4 && x.strides[0] > x.shape[1]), copy_(copied_ * size()) {
     if (!copied_) return;
     view_ = {copy_.data(), x.shape, {x.shape[1], 1}};
-    for (Index i = 0; i < x.shape[0]; ++i) {
-      const float* const from = x.data + i * x.strides[0];
-      float* const to = copy_.data() + i * x.shape[1];
-      for (Index j = 0; j < x.shape[1]; ++j) to[j] = from[j * x.strides[1]];
-    }
+    const MapOperand<float> rows{x.data, x.strides[0], x.strides[1]};
+    isa.pointwise.map(Map::copy, {rows, rows, copy_.data(), x.shape[1], x.shape[0], x.shape[1]});
   }
 
   Strided<2> rows(Range range) const { return rows_of(view_, range); }
@@ -284,8 +278,8 @@ void attention(const Isa& isa, const Attention& attention, const Strided<4>& out
   const Index size = attention.query.shape[3], value_size = out.shape[3];
   const Index parts = parts_of_a_head(isa, attention);
   for_each_part(isa, attention, parts, [&](const Head& head, Index part) {
-    const Compact key(head.by_key(attention.key), head.blocks() / parts);
-    const Compact value(head.by_key(attention.value), head.blocks() / parts);
+    const Compact key(isa, head.by_key(attention.key), head.blocks() / parts);
+    const Compact value(isa, head.by_key(attention.value), head.blocks() / parts);
     const LocalScratch room((std::max(size, value_size) + value_size) * kMaxPanelWidth);
     float *const sums = room.data(), *const queries = sums + value_size * kMaxPanelWidth;
     for (Index number = part; number < head.blocks(); number += parts) {
@@ -305,7 +299,10 @@ void attention(const Isa& isa, const Attention& attention, const Strided<4>& out
         peaks[at] = total[j] == 0 ? 0 : peak[j];
         shares[at] = total[j] = total[j] == 0 ? 0 : 1 / total[j];
       }
-      head.unpack(sums, block, total, queries, out);
+      isa.pointwise.map(
+          Map::mul,
+          {{sums, block.padded, 1}, {total, 0, 1}, sums, block.padded, value_size, block.padded});
+      head.unpack(sums, block, queries, out);
     }
   });
 }
@@ -320,8 +317,8 @@ void attention_backward(const Isa& isa, const Attention& attention, const Stride
   const Scratch<float> key_parts((parts > 1) * parts * elements(grad_key));
   const Scratch<float> value_parts((parts > 1) * parts * elements(grad_value));
   for_each_part(isa, attention, parts, [&](const Head& head, Index part) {
-    const Compact key(head.by_key(attention.key), head.blocks() / parts);
-    const Compact value(head.by_key(attention.value), head.blocks() / parts);
+    const Compact key(isa, head.by_key(attention.key), head.blocks() / parts);
+    const Compact value(isa, head.by_key(attention.value), head.blocks() / parts);
     const KeyGradient of_key(isa, keys, size), of_value(isa, keys, value_size);
     const LocalScratch room((3 * wide + kKeys) * kMaxPanelWidth);
     float *const queries = room.data(), *const grads = queries + wide * kMaxPanelWidth;
@@ -350,7 +347,7 @@ void attention_backward(const Isa& isa, const Attention& attention, const Stride
         of_key.add(slopes, seen, block);
         multiply(isa, transposed(key.rows(seen)), slopes, block.padded, sums, true);
       });
-      head.unpack(sums, block, nullptr, queries, grad_query);
+      head.unpack(sums, block, queries, grad_query);
     }
     const auto write = [&](const KeyGradient& sum, Strided<4> to, const Scratch<float>& own) {
       if (parts > 1) to.data = own.data() + part * elements(to);

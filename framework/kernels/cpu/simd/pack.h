@@ -6,19 +6,51 @@
 namespace ferrule {
 namespace {
 
-// Reads four floats at each of four offsets, and writes the first of each, the second, and so on.
+// Four floats from each of the offsets that lie four apart.
+template <class Vector>
+FERRULE_INLINE Vector load_quads(const float* from, const Index* offsets) {
+  using Eight = float __attribute__((vector_size(32)));
+  if constexpr (sizeof(Vector) == sizeof(Quad)) {
+    return load<Quad>(from + offsets[0]);
+  } else if constexpr (sizeof(Vector) == sizeof(Eight)) {
+    return __builtin_shufflevector(load_quads<Quad>(from, offsets),
+                                   load_quads<Quad>(from, offsets + 4), 0, 1, 2, 3, 4, 5, 6, 7);
+  } else {
+    return __builtin_shufflevector(load_quads<Eight>(from, offsets),
+                                   load_quads<Eight>(from, offsets + 8), 0, 1, 2, 3, 4, 5, 6, 7, 8,
+                                   9, 10, 11, 12, 13, 14, 15);
+  }
+}
+
+// Picks alike within each four lanes. From 4 on, the numbers stand for those of `b`.
+template <int... Picks, class Vector>
+FERRULE_INLINE Vector mix_quads(Vector a, Vector b) {
+  constexpr int kSize = sizeof(Vector) / sizeof(float), kGap = kSize - 4;
+#define FERRULE_QUAD(at) (at + Picks + Picks / 4 * kGap)...
+  if constexpr (kSize == 4) {
+    return __builtin_shufflevector(a, b, FERRULE_QUAD(0));
+  } else if constexpr (kSize == 8) {
+    return __builtin_shufflevector(a, b, FERRULE_QUAD(0), FERRULE_QUAD(4));
+  } else {
+    return __builtin_shufflevector(a, b, FERRULE_QUAD(0), FERRULE_QUAD(4), FERRULE_QUAD(8),
+                                   FERRULE_QUAD(12));
+  }
+#undef FERRULE_QUAD
+}
+
+// Reads four floats at an offset for each lane, and writes the first of each, the second, and so
+// on.
+template <class Vector>
 FERRULE_INLINE void transpose_quads(const float* from, const Index* offsets, float* to,
                                     Index stride) {
-  const Quad a = load<Quad>(from + offsets[0]), b = load<Quad>(from + offsets[1]);
-  const Quad c = load<Quad>(from + offsets[2]), d = load<Quad>(from + offsets[3]);
-  const Quad low_ab = __builtin_shufflevector(a, b, 0, 4, 1, 5);
-  const Quad low_cd = __builtin_shufflevector(c, d, 0, 4, 1, 5);
-  const Quad high_ab = __builtin_shufflevector(a, b, 2, 6, 3, 7);
-  const Quad high_cd = __builtin_shufflevector(c, d, 2, 6, 3, 7);
-  store(to, __builtin_shufflevector(low_ab, low_cd, 0, 1, 4, 5));
-  store(to + stride, __builtin_shufflevector(low_ab, low_cd, 2, 3, 6, 7));
-  store(to + 2 * stride, __builtin_shufflevector(high_ab, high_cd, 0, 1, 4, 5));
-  store(to + 3 * stride, __builtin_shufflevector(high_ab, high_cd, 2, 3, 6, 7));
+  const Vector a = load_quads<Vector>(from, offsets), b = load_quads<Vector>(from, offsets + 1);
+  const Vector c = load_quads<Vector>(from, offsets + 2), d = load_quads<Vector>(from, offsets + 3);
+  const Vector low_ab = mix_quads<0, 4, 1, 5>(a, b), low_cd = mix_quads<0, 4, 1, 5>(c, d);
+  const Vector high_ab = mix_quads<2, 6, 3, 7>(a, b), high_cd = mix_quads<2, 6, 3, 7>(c, d);
+  store(to, mix_quads<0, 1, 4, 5>(low_ab, low_cd));
+  store(to + stride, mix_quads<2, 3, 6, 7>(low_ab, low_cd));
+  store(to + 2 * stride, mix_quads<0, 1, 4, 5>(high_ab, high_cd));
+  store(to + 3 * stride, mix_quads<2, 3, 6, 7>(high_ab, high_cd));
 }
 
 // A colour image's planes, as pixels. Returns how many it has done.
@@ -47,11 +79,17 @@ void transpose(const float* from, const Index* rows, Index row_count, Index colu
   const Index quad_rows = row_count / 4 * 4, quad_columns = columns / 4 * 4;
   for (Index first = 0; first < quad_columns; first += kLine) {
     const Index last = min(first + kLine, quad_columns);
-    for (Index i = 0; i < quad_rows; i += 4) {
-      for (Index j = first; j < last; j += 4) {
-        transpose_quads(from + j, rows + i, to + j * stride + i, stride);
+    Index i = 0;
+    const auto take = [&]<class Vector>() FERRULE_LAMBDA {
+      for (constexpr Index kRows = sizeof(Vector) / sizeof(float); i + kRows <= row_count;
+           i += kRows) {
+        for (Index j = first; j < last; j += 4) {
+          transpose_quads<Vector>(from + j, rows + i, to + j * stride + i, stride);
+        }
       }
-    }
+    };
+    take.template operator()<Floats>();
+    take.template operator()<Quad>();
   }
   for (Index i = quad_rows; i < row_count; ++i) {
     for (Index j = 0; j < quad_columns; ++j) to[j * stride + i] = from[rows[i] + j];
