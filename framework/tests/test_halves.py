@@ -63,6 +63,8 @@ def test_a_product_is_the_exact_one_rounded_once(narrow_isa, set_threads, seed):
     rng = np.random.default_rng(seed)
     dtype = HALVES[rng.integers(2)]
     rows, depth, columns = (int(n ** rng.random()) for n in (700, 2500, 700))
+    if rng.random() < 0.3:  # as in generating text
+        rows, depth = rng.integers([1, 128], [26, 300])
     layouts = (
         lambda x: x,
         lambda x: x.T.contiguous().T,

@@ -250,8 +250,8 @@ bool attend_one_position(const Isa& isa, const Attention& attention, const Strid
       Range seen{0, key.shape[2]};
       while (seen.size() && offset(seen.end - 1) == -INFINITY) --seen.end;
       while (seen.size() && offset(seen.begin) == -INFINITY) ++seen.begin;
-      isa.gemm.dot_rows(at(query, 1, 0), key.shape[3], at(key, group, seen.begin), key.strides[2],
-                        scores, seen.size());
+      isa.gemm.dot_rows({at(query, 1, 0), key.shape[3], at(key, group, seen.begin), key.strides[2],
+                         scores, seen.size()});
       Index top = 0;
       float peak = -INFINITY;
       for (Index j = 0; j < seen.size(); ++j) {

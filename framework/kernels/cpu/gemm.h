@@ -15,6 +15,10 @@ namespace ferrule {
 
 inline constexpr int kMaxPanelWidth = 64;
 
+// The depths that `dot_rows` takes. Its sums run longer in one register than the general product's,
+// and with several vectors a short one would mostly be adding up lanes.
+inline constexpr Index kLongestDot = 1 << 16, kShortestDots = 128;
+
 // Room for this many floats in an odd number of cache lines. Arrays that lie so far apart do not
 // compete for one set of the cache.
 constexpr Index odd_lines(Index floats) { return (ceil_div(floats, 16) | 1) * 16; }

@@ -69,7 +69,7 @@ void for_each_slice(Index count, Index most, double products, const Body& body) 
 
 void matmul(const Isa& isa, Half kind, const HalfMatrix& a, const HalfMatrix& b,
             const std::uint16_t* bias, std::uint16_t* out) {
-  constexpr Index kSlice = 4 * kBand, kFewRows = 8, kInCache = 32 * 1024;
+  constexpr Index kSlice = 4 * kBand, kFewRows = 8, kMostDots = 24, kInCache = 32 * 1024;
   const Index m = a.shape[0], n = b.shape[1], depth = a.shape[1];
   const bool paired = kind == Half::bfloat16 && isa.pairs;
   Isa chosen = isa;
@@ -77,16 +77,34 @@ void matmul(const Isa& isa, Half kind, const HalfMatrix& a, const HalfMatrix& b,
   const Scratch<float> wide_bias(bias ? n : 0);
   if (bias) isa.halves.widen[int(kind)](bias, wide_bias.data(), n);
 
+  const auto narrow = [&](const float* sums, Range rows, Range columns) {
+    for (Index i = 0; i < rows.size(); ++i) {
+      isa.halves.narrow[int(kind)](sums + i * columns.size(),
+                                   out + (rows.begin + i) * n + columns.begin, columns.size());
+    }
+  };
+  // A few rows times a layer's weight, which is widened in registers as it is read.
+  if (!paired && m <= kMostDots && a.strides[1] == 1 && b.strides[0] == 1 &&
+      depth >= kShortestDots && depth <= kLongestDot) {
+    const Words left(isa, kind, false, a);
+    const Strided<2> x = left.view();
+    parallel_for(ceil_div(n, 8), 8 * depth * ceil_div(m, 4), [&](Range part) {
+      const Index first = 8 * part.begin, width = std::min(n, 8 * part.end) - first;
+      const LocalScratch sums(m * width);
+      isa.halves.dot_rows[int(kind)]({x.data, depth, b.data + first * b.strides[1], b.strides[1],
+                                      sums.data(), width, m, x.strides[0], width});
+      apply(isa, {bias ? wide_bias.data() + first : nullptr}, {m, width}, sums.data());
+      narrow(sums.data(), {0, m}, {first, first + width});
+    });
+    return;
+  }
   const auto compute = [&](const Words& left, const Words& right, const float* packed, Range rows,
                            Range columns) {
     const Index width = columns.size();
     const LocalScratch sums(rows.size() * width);
     matmul(chosen, left.view(), transposed(right.view()), packed,
            {bias ? wide_bias.data() + columns.begin : nullptr}, sums.data());
-    for (Index i = 0; i < rows.size(); ++i) {
-      isa.halves.narrow[int(kind)](sums.data() + i * width,
-                                   out + (rows.begin + i) * n + columns.begin, width);
-    }
+    narrow(sums.data(), rows, columns);
   };
   const double products = double(std::max(m, kFewRows)) * n * depth;
   if (m < n) {

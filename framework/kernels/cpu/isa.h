@@ -89,6 +89,18 @@ struct PanelGemm {
   bool accumulate;
 };
 
+// out[i * out_stride + j] = sum over k of x[i * x_stride + k] w[j * stride + k].
+template <class T>
+struct Dots {
+  const float* x;
+  Index depth;
+  const T* w;
+  Index stride;
+  float* out;
+  Index count;
+  Index vectors = 1, x_stride = 0, out_stride = 0;
+};
+
 struct GemmRoutines {
   // Copies b[rows[k] + columns[j]] to [depth][panel.padded], padded with zeros.
   void (*pack_panel)(const float* b, const Index* rows, Index depth, const Index* columns,
@@ -102,9 +114,8 @@ struct GemmRoutines {
                     Index stride);
   void (*multiply_block)(const BlockGemm& block);
   void (*multiply_panel)(const PanelGemm& gemm);
-  // out[j] = sum over k of x[k] w[j * stride + k], and of x[k] w[k * stride + j].
-  void (*dot_rows)(const float* x, Index depth, const float* w, Index stride, float* out,
-                   Index count);
+  void (*dot_rows)(const Dots<float>& dots);
+  // out[j] = sum over k of x[k] w[k * stride + j].
   void (*combine_rows)(const float* x, Index depth, const float* w, Index stride, float* out,
                        Index count);
 };
@@ -427,6 +438,7 @@ enum class Half { float16, bfloat16 };
 struct HalfRoutines {
   void (*widen[2])(const std::uint16_t* from, float* to, Index count);  // by Half
   void (*narrow[2])(const float* from, std::uint16_t* to, Index count);
+  void (*dot_rows[2])(const Dots<std::uint16_t>& dots);
   // Makes words of the two rows' elements. A `high` that is null stands for zeros.
   void (*interleave)(const std::uint16_t* low, const std::uint16_t* high, float* to, Index count);
 };

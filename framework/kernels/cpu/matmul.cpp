@@ -7,29 +7,30 @@
 namespace ferrule {
 namespace {
 
-// out = x w for an x of one row, where packing w would cost more than the arithmetic. Returns
-// false, having done nothing, if the operands are not of that kind.
-bool vector_times_matrix(const Isa& isa, const Strided<2>& x, const Strided<2>& w, float* out) {
-  // Sums run longer in one register than the general product's, so their length has a limit.
-  constexpr Index kLongestDot = 1 << 16;
-  const Index depth = w.shape[0], count = w.shape[1];
-  if (x.shape[0] != 1 || x.strides[1] != 1 || depth == 0 || count == 0) return false;
+// out = x w for an x of one row or a few, where packing w would cost more than the arithmetic.
+// Returns false, having done nothing, if the operands are not of that kind.
+bool vectors_times_matrix(const Isa& isa, const Strided<2>& x, const Strided<2>& w, Index most,
+                          float* out) {
+  const Index vectors = x.shape[0], depth = w.shape[0], count = w.shape[1];
+  if (vectors == 0 || vectors > most || x.strides[1] != 1 || depth == 0 || count == 0) return false;
 
-  if (w.strides[0] == 1 && depth <= kLongestDot) {
-    parallel_for(count, depth, [&](Range rows) {
-      isa.gemm.dot_rows(x.data, depth, w.data + rows.begin * w.strides[1], w.strides[1],
-                        out + rows.begin, rows.size());
+  if (w.strides[0] == 1 && depth <= kLongestDot && (vectors == 1 || depth >= kShortestDots)) {
+    parallel_for(ceil_div(count, 8), 8 * depth * ceil_div(vectors, 4), [&](Range part) {
+      const Index first = 8 * part.begin, end = std::min(count, 8 * part.end);
+      isa.gemm.dot_rows({x.data, depth, w.data + first * w.strides[1], w.strides[1], out + first,
+                         end - first, vectors, x.strides[0], count});
     });
     return true;
   }
+  if (vectors > 1) return false;
   if (w.strides[0] == 1 && count == 1) {
     const Index parts = ceil_div(depth, kLongestDot / 4);
     const Scratch<float> partial(parts);
     parallel_for(parts, kLongestDot / 4, [&](Range some) {
       for (Index i = some.begin; i < some.end; ++i) {
         const Range run = Range{0, depth}.part(i, parts);
-        isa.gemm.dot_rows(x.data + run.begin, run.size(), w.data + run.begin, 1, partial.data() + i,
-                          1);
+        isa.gemm.dot_rows(
+            {x.data + run.begin, run.size(), w.data + run.begin, 1, partial.data() + i, 1});
       }
     });
     *out = isa.lines.reduce(Map::add, partial.data(), parts);
@@ -67,8 +68,8 @@ bool multiply_transposed(const Isa& isa, const Strided<2>& x, const Strided<2>& 
 void matmul(const Isa& isa, const Strided<2>& a, const Strided<2>& b, const float* packed,
             const Epilogue& epilogue, float* out) {
   const Index m = a.shape[0], n = b.shape[1];
-  if (vector_times_matrix(isa, a, b, out) ||
-      vector_times_matrix(isa, transposed(b), transposed(a), out) ||
+  if (vectors_times_matrix(isa, a, b, packed ? 1 : isa.lanes * 3 / 4, out) ||
+      vectors_times_matrix(isa, transposed(b), transposed(a), 1, out) ||
       (!packed && multiply_transposed(isa, a, b, out))) {
     return apply(isa, epilogue, {m, n}, out);
   }

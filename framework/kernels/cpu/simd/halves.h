@@ -1,7 +1,7 @@
 // Between floats and those of 16 bits. Narrowing rounds to the nearest, and a tie to even.
 #pragma once
 
-#include "simd/vector.h"
+#include "simd/matvec.h"
 
 namespace ferrule {
 namespace {
@@ -63,9 +63,14 @@ FERRULE_INLINE Shorts load_shorts(const std::uint16_t* from, int count) {
 }
 
 template <Half Kind>
+FERRULE_INLINE Floats read_halves(const std::uint16_t* from, int lanes) {
+  return widened<Kind>(load_shorts(from, lanes));
+}
+
+template <Half Kind>
 void widen(const std::uint16_t* from, float* to, Index count) {
   for_each_vector(count, [&](Index i, int lanes) FERRULE_LAMBDA {
-    store(to + i, widened<Kind>(load_shorts(from + i, lanes)), lanes);
+    store(to + i, read_halves<Kind>(from + i, lanes), lanes);
   });
 }
 
@@ -84,9 +89,11 @@ void interleave(const std::uint16_t* low, const std::uint16_t* high, float* to, 
   });
 }
 
-constexpr HalfRoutines kHalfRoutines{{widen<Half::float16>, widen<Half::bfloat16>},
-                                     {narrow<Half::float16>, narrow<Half::bfloat16>},
-                                     interleave};
+constexpr HalfRoutines kHalfRoutines{
+    {widen<Half::float16>, widen<Half::bfloat16>},
+    {narrow<Half::float16>, narrow<Half::bfloat16>},
+    {dot_rows<read_halves<Half::float16>>, dot_rows<read_halves<Half::bfloat16>>},
+    interleave};
 
 }  // namespace
 }  // namespace ferrule

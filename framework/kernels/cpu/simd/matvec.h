@@ -1,7 +1,8 @@
-// Products of a vector and a matrix, which read the matrix once, in the order that it is stored.
+// Products of a few vectors and a matrix, which read the matrix once, in the order that it is
+// stored.
 #pragma once
 
-#include "simd/vector.h"
+#include "simd/pack.h"
 
 namespace ferrule {
 namespace {
@@ -9,28 +10,65 @@ namespace {
 // Rows read side by side: enough to hide the latency of memory and of the additions.
 constexpr int kStreams = 8;
 
-template <int Rows>
-FERRULE_INLINE void dot_some(const float* x, Index depth, const float* w, Index stride,
-                             float* out) {
-  Floats sums[Rows] = {};
-  for_each_vector(depth, [&](Index k, int lanes) FERRULE_LAMBDA {
-    const Floats values = load(x + k, lanes);
+FERRULE_INLINE Quad sum_lanes_of_four(const Floats* v) {
+  const Floats ab = mix_quads<0, 4, 1, 5>(v[0], v[1]) + mix_quads<2, 6, 3, 7>(v[0], v[1]);
+  const Floats cd = mix_quads<0, 4, 1, 5>(v[2], v[3]) + mix_quads<2, 6, 3, 7>(v[2], v[3]);
+  return sum_quads(mix_quads<0, 1, 4, 5>(ab, cd) + mix_quads<2, 3, 6, 7>(ab, cd));
+}
+
+// `Xs` vectors from the i-th, by `Ws` rows from the j-th. read(from, lanes) loads part of a row.
+template <int Xs, int Ws, auto read, class T>
+FERRULE_INLINE void dot_tile(const Dots<T>& d, Index i, Index j, const T* later) {
+  Floats sums[Xs][Ws] = {};
+  const float* const x = d.x + i * d.x_stride;
+  const T* const w = d.w + j * d.stride;
+  for_each_vector(d.depth, [&](Index k, int lanes) FERRULE_LAMBDA {
+    Floats values[Xs];
     FERRULE_UNROLL
-    for (int j = 0; j < Rows; ++j) {
-      sums[j] = multiply_add(sums[j], values, load(w + j * stride + k, lanes));
+    for (int a = 0; a < Xs; ++a) values[a] = load(x + a * d.x_stride + k, lanes);
+    if (Xs > 1) __builtin_prefetch(later + k), __builtin_prefetch(later + d.stride + k);
+    FERRULE_UNROLL
+    for (int b = 0; b < Ws; ++b) {
+      const Floats row = read(w + b * d.stride + k, lanes);
+      FERRULE_UNROLL
+      for (int a = 0; a < Xs; ++a) sums[a][b] = multiply_add(sums[a][b], values[a], row);
     }
   });
   FERRULE_UNROLL
-  for (int j = 0; j < Rows; ++j) out[j] = sum_lanes(sums[j]);
+  for (int a = 0; a < Xs; ++a) {
+    float* const out = d.out + (i + a) * d.out_stride + j;
+    if constexpr (Ws == 1) *out = sum_lanes(sums[a][0]);
+    FERRULE_UNROLL
+    for (int b = 0; b + 4 <= Ws; b += 4) store(out + b, sum_lanes_of_four(sums[a] + b));
+  }
 }
 
-void dot_rows(const float* x, Index depth, const float* w, Index stride, float* out, Index count) {
+template <auto read, class T>
+void dot_rows(const Dots<T>& shared) {
+  constexpr int kMost = kTileVectors == 4 ? 4 : 2;  // vectors whose sums fit the registers
+  const Dots<T> d = shared;
   Index j = 0;
-  for (; j + kStreams <= count; j += kStreams) {
-    dot_some<kStreams>(x, depth, w + j * stride, stride, out + j);
+  for (; j + kStreams <= d.count; j += kStreams) {
+    Index i = 0, turn = 0;
+    const auto take = [&]<int Xs>() FERRULE_LAMBDA {
+      for (; i + Xs <= d.vectors; i += Xs) {
+        // The first tiles take turns to fetch the next rows.
+        for (Index at = j; at < j + kStreams; at += 4, turn += 2) {
+          dot_tile<Xs, 4, read>(d, i, at,
+                                d.w + (j + kStreams + min(turn, kStreams - 2)) * d.stride);
+        }
+      }
+    };
+    take.template operator()<kMost>();
+    if constexpr (kMost > 2) take.template operator()<2>();
+    if (i < d.vectors) dot_tile<1, kStreams, read>(d, i, j, d.w);
   }
-  for (; j < count; ++j) dot_some<1>(x, depth, w + j * stride, stride, out + j);
+  for (; j < d.count; ++j) {
+    for (Index i = 0; i < d.vectors; ++i) dot_tile<1, 1, read>(d, i, j, d.w);
+  }
 }
+
+FERRULE_INLINE Floats read_floats(const float* from, int lanes) { return load(from, lanes); }
 
 template <int Rows>
 FERRULE_INLINE void add_some(const float* x, const float* w, Index stride, float* out,

@@ -6,8 +6,9 @@
 namespace ferrule {
 namespace {
 
-constexpr GemmRoutines kGemmRoutines{pack_panel,     pack_rows, transpose,   multiply_block,
-                                     multiply_panel, dot_rows,  combine_rows};
+constexpr GemmRoutines kGemmRoutines{pack_panel,     pack_rows,      transpose,
+                                     multiply_block, multiply_panel, dot_rows<read_floats>,
+                                     combine_rows};
 
 }  // namespace
 }  // namespace ferrule

@@ -154,10 +154,15 @@ FERRULE_INLINE Floats multiply_add(Floats sum, Floats a, Floats b) {
 #endif
 }
 
-FERRULE_INLINE float sum_lanes(Floats v) {
+FERRULE_INLINE Quad sum_quads(Floats v) {
   Quad quads[kLanes / 4], sum{};
   __builtin_memcpy(quads, &v, sizeof v);
   for (const Quad quad : quads) sum += quad;
+  return sum;
+}
+
+FERRULE_INLINE float sum_lanes(Floats v) {
+  const Quad sum = sum_quads(v);
   return (sum[0] + sum[2]) + (sum[1] + sum[3]);
 }
 
