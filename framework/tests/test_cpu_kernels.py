@@ -289,6 +289,12 @@ def test_products_of_any_size_and_layout(cpu, set_threads, sizes, orders, count)
     check_product(cpu, sizes, orders)
 
 
+@search(40, st.tuples(st.integers(2, 12), st.integers(128, 400), st.integers(1, 300)), threads)
+def test_a_few_rows_by_a_layers_weight(cpu, set_threads, sizes, count):
+    set_threads(count)
+    check_product(cpu, sizes, "CF")
+
+
 @pytest.mark.parametrize(
     "orders", ["CC", "FF", *(pytest.param(x, marks=pytest.mark.slow) for x in ("CF", "FC"))]
 )

@@ -462,6 +462,7 @@ def test_requests_that_are_alive_together_never_overlap(drawn):
 @ferrule.no_grad()
 def test_packing_a_weight_changes_no_bit_for_few_rows(isa, set_threads, rows):
     set_threads(1)
-    layer, x = nn.Linear(300, 100), ferrule.randn(rows, 300)
-    compiled = ferrule.compile(layer)
-    assert all(ferrule.equal(compiled(x), layer(x)) for _ in range(3))
+    weight, x = ferrule.randn(300, 100), ferrule.randn(rows, 300)
+    compiled = ferrule.compile(lambda x: x @ weight)
+    assert all(ferrule.equal(compiled(x), x @ weight) for _ in range(3))
+    assert steps(compiled)[0].args[-1] is not None

@@ -9,14 +9,21 @@ from typing import Any
 
 import numpy as np
 
-from ferrule import _native
 from ferrule._backends.base import HostArray
 from ferrule._backends.reference import ReferenceBackend
 from ferrule._backends.reference.arrays import quiet
 from ferrule._dtypes import DType, Scalar, float32
 from ferrule._layout import Order, Shape, order_of
 from ferrule._modes import modes
-from ferrule._native import Kernels, Memory, release_cached_memory, uses_winograd
+from ferrule._native import (
+    Kernels,
+    Memory,
+    empty,
+    empty_like,
+    expand,
+    release_cached_memory,
+    uses_winograd,
+)
 
 _LARGEST = sys.maxsize // 2
 NATIVE_FLOATS = "feE"
@@ -55,7 +62,7 @@ class CpuArrays(ReferenceBackend):
     def empty(self, shape: Shape, dtype: DType, order: Order | None = None) -> HostArray:
         if modes.allocator is None:
             try:
-                return _native.empty(shape, dtype, order or ())
+                return empty(shape, dtype, order or ())
             except (MemoryError, OverflowError, TypeError):
                 pass  # The other way names the size, and takes whatever stands for a dtype.
         return super().empty(shape, dtype, order)
@@ -64,13 +71,13 @@ class CpuArrays(ReferenceBackend):
         """New memory that is laid out as `x`, or as `other` if `x` is broadcast."""
         if modes.allocator is None:
             try:
-                return _native.empty_like(x, other, dtype)
+                return empty_like(x, other, dtype)
             except MemoryError:
                 pass
         return self.empty(x.shape, dtype, order_of(other.strides if 0 in x.strides else x.strides))
 
     def expand(self, x: HostArray, shape: Shape) -> HostArray:
-        return _native.expand(x, shape)
+        return expand(x, shape)
 
     def full(self, shape: Shape, dtype: DType, value: Scalar) -> HostArray:
         out = self.empty(shape, dtype)
