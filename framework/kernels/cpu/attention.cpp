@@ -261,8 +261,8 @@ bool attend_one_position(const Isa& isa, const Attention& attention, const Strid
       if (seen.size()) isa.rows.softmax(scores, false, scores, seen.size());
       peaks[i] = seen.size() ? peak : 0;
       shares[i] = seen.size() ? scores[top] : 0;
-      isa.gemm.combine_rows(scores, seen.size(), at(value, group, seen.begin), value.strides[2],
-                            const_cast<float*>(at(out, 1, 0)), out.shape[3]);
+      isa.gemm.combine_rows({scores, seen.size(), at(value, group, seen.begin), value.strides[2],
+                             const_cast<float*>(at(out, 1, 0)), out.shape[3]});
     }
   });
   return true;

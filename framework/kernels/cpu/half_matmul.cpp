@@ -32,13 +32,14 @@ class Words {
       for (Index i = lines.begin; i < lines.end; ++i) {
         float* const to = copy_.data() + i * stride_;
         if (!paired) {
-          isa.halves.widen[int(kind)](x.data + i * step, to, length);
+          isa.halves[int(kind)].widen(x.data + i * step, to, length);
         } else if (by_rows_) {
           to[depth_ - 1] = 0;
           std::memcpy(to, x.data + i * step, length * sizeof *x.data);
         } else {
           const std::uint16_t* const low = x.data + 2 * i * step;
-          isa.halves.interleave(low, 2 * i + 1 < x.shape[1] ? low + step : nullptr, to, length);
+          isa.halves[int(kind)].interleave(low, 2 * i + 1 < x.shape[1] ? low + step : nullptr, to,
+                                           length);
         }
       }
     });
@@ -75,26 +76,31 @@ void matmul(const Isa& isa, Half kind, const HalfMatrix& a, const HalfMatrix& b,
   Isa chosen = isa;
   if (paired) chosen.gemm = *isa.pairs;
   const Scratch<float> wide_bias(bias ? n : 0);
-  if (bias) isa.halves.widen[int(kind)](bias, wide_bias.data(), n);
+  if (bias) isa.halves[int(kind)].widen(bias, wide_bias.data(), n);
 
+  const double products = double(std::max(m, kFewRows)) * n * depth;
   const auto narrow = [&](const float* sums, Range rows, Range columns) {
     for (Index i = 0; i < rows.size(); ++i) {
-      isa.halves.narrow[int(kind)](sums + i * columns.size(),
+      isa.halves[int(kind)].narrow(sums + i * columns.size(),
                                    out + (rows.begin + i) * n + columns.begin, columns.size());
     }
   };
-  // A few rows times a layer's weight, which is widened in registers as it is read.
-  if (!paired && m <= kMostDots && a.strides[1] == 1 && b.strides[0] == 1 &&
-      depth >= kShortestDots && depth <= kLongestDot) {
+  // A few rows times a weight, which is widened in registers as it is read.
+  const bool by_columns = b.strides[0] == 1;
+  if (a.strides[1] == 1 && depth <= kLongestDot &&
+      (by_columns ? !paired && m <= kMostDots && depth >= kShortestDots
+                  : m <= (paired ? 1 : 2) * kFewRows)) {
     const Words left(isa, kind, false, a);
     const Strided<2> x = left.view();
-    parallel_for(ceil_div(n, 8), 8 * depth * ceil_div(m, 4), [&](Range part) {
-      const Index first = 8 * part.begin, width = std::min(n, 8 * part.end) - first;
+    const HalfRoutines& halves = isa.halves[int(kind)];
+    for_each_slice(n, kInCache / 4 / m, products, [&](Range columns) {
+      const Index first = columns.begin, width = columns.size();
       const LocalScratch sums(m * width);
-      isa.halves.dot_rows[int(kind)]({x.data, depth, b.data + first * b.strides[1], b.strides[1],
-                                      sums.data(), width, m, x.strides[0], width});
+      (by_columns ? halves.dot_rows : halves.combine_rows)(
+          {x.data, depth, b.data + first * b.strides[1], b.strides[by_columns], sums.data(), width,
+           m, x.strides[0], width});
       apply(isa, {bias ? wide_bias.data() + first : nullptr}, {m, width}, sums.data());
-      narrow(sums.data(), {0, m}, {first, first + width});
+      narrow(sums.data(), {0, m}, columns);
     });
     return;
   }
@@ -106,7 +112,6 @@ void matmul(const Isa& isa, Half kind, const HalfMatrix& a, const HalfMatrix& b,
            {bias ? wide_bias.data() + columns.begin : nullptr}, sums.data());
     narrow(sums.data(), rows, columns);
   };
-  const double products = double(std::max(m, kFewRows)) * n * depth;
   if (m < n) {
     const Words left(isa, kind, paired, a);
     const Index most = m > kFewRows ? kSlice : std::clamp<Index>(kInCache / depth, 32, 1024);

@@ -34,7 +34,7 @@ struct Part {
     for (Index i = 0; i < rows; ++i) {
       const std::uint16_t* from = row<std::uint16_t>(i);
       if (stride != 1) copy_run(std::exchange(from, gathered), stride, gathered, 1, count);
-      isa.halves.widen[int(*array.half)](from, room + i * room_stride, count);
+      isa.halves[int(*array.half)].widen(from, room + i * room_stride, count);
     }
     return {room, row_stride ? room_stride : 0, stride != 0};
   }
@@ -52,7 +52,7 @@ struct Part {
         copy_run(std::exchange(from, dense), values.stride, dense, 1, size.columns);
       }
       std::uint16_t* const to = row<std::uint16_t>(i);
-      isa.halves.narrow[int(*array.half)](from, stride == 1 ? to : narrowed, size.columns);
+      isa.halves[int(*array.half)].narrow(from, stride == 1 ? to : narrowed, size.columns);
       if (stride != 1) copy_run(narrowed, 1, to, stride, size.columns);
     }
   }

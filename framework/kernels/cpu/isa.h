@@ -89,7 +89,8 @@ struct PanelGemm {
   bool accumulate;
 };
 
-// out[i * out_stride + j] = sum over k of x[i * x_stride + k] w[j * stride + k].
+// out[i * out_stride + j] = sum over k of x[i * x_stride + k] times an element of w. That is w[j *
+// stride + k] for `dot_rows`, and w[k * stride + j] for `combine_rows`.
 template <class T>
 struct Dots {
   const float* x;
@@ -115,9 +116,7 @@ struct GemmRoutines {
   void (*multiply_block)(const BlockGemm& block);
   void (*multiply_panel)(const PanelGemm& gemm);
   void (*dot_rows)(const Dots<float>& dots);
-  // out[j] = sum over k of x[k] w[k * stride + j].
-  void (*combine_rows)(const float* x, Index depth, const float* w, Index stride, float* out,
-                       Index count);
+  void (*combine_rows)(const Dots<float>& dots);
 };
 
 // ---- Winograd's convolution
@@ -436,9 +435,10 @@ struct AttentionRoutines {
 enum class Half { float16, bfloat16 };
 
 struct HalfRoutines {
-  void (*widen[2])(const std::uint16_t* from, float* to, Index count);  // by Half
-  void (*narrow[2])(const float* from, std::uint16_t* to, Index count);
-  void (*dot_rows[2])(const Dots<std::uint16_t>& dots);
+  void (*widen)(const std::uint16_t* from, float* to, Index count);
+  void (*narrow)(const float* from, std::uint16_t* to, Index count);
+  void (*dot_rows)(const Dots<std::uint16_t>& dots);
+  void (*combine_rows)(const Dots<std::uint16_t>& dots);
   // Makes words of the two rows' elements. A `high` that is null stands for zeros.
   void (*interleave)(const std::uint16_t* low, const std::uint16_t* high, float* to, Index count);
 };
@@ -483,7 +483,7 @@ struct Isa {
   LineRoutines lines;
   RowRoutines rows;
   AttentionRoutines attention;
-  HalfRoutines halves;
+  HalfRoutines halves[2];  // by Half
   // `supported_isas` fills in these, which tell apart processors with the same registers.
   const char* name = nullptr;
   const Int8Routines* int8 = nullptr;

@@ -42,8 +42,8 @@ bool vectors_times_matrix(const Isa& isa, const Strided<2>& x, const Strided<2>&
     const Scratch<float> partial(parts * count);
     parallel_tasks(parts, [&](Index part) {
       const Range rows = Range{0, depth}.part(part, parts);
-      isa.gemm.combine_rows(x.data + rows.begin, rows.size(), w.data + rows.begin * w.strides[0],
-                            w.strides[0], partial.data() + part * count, count);
+      isa.gemm.combine_rows({x.data + rows.begin, rows.size(), w.data + rows.begin * w.strides[0],
+                             w.strides[0], partial.data() + part * count, count});
     });
     sum_rows(isa, partial.data(), parts, count, out);
     return true;

@@ -89,11 +89,9 @@ void interleave(const std::uint16_t* low, const std::uint16_t* high, float* to, 
   });
 }
 
-constexpr HalfRoutines kHalfRoutines{
-    {widen<Half::float16>, widen<Half::bfloat16>},
-    {narrow<Half::float16>, narrow<Half::bfloat16>},
-    {dot_rows<read_halves<Half::float16>>, dot_rows<read_halves<Half::bfloat16>>},
-    interleave};
+template <Half Kind>
+constexpr HalfRoutines kHalfRoutines{widen<Kind>, narrow<Kind>, dot_rows<read_halves<Kind>>,
+                                     combine_rows<read_halves<Kind>>, interleave};
 
 }  // namespace
 }  // namespace ferrule

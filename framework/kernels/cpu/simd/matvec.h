@@ -70,30 +70,38 @@ void dot_rows(const Dots<T>& shared) {
 
 FERRULE_INLINE Floats read_floats(const float* from, int lanes) { return load(from, lanes); }
 
-template <int Rows>
-FERRULE_INLINE void add_some(const float* x, const float* w, Index stride, float* out,
-                             Index count) {
+// Adds `Rows` rows from the k-th. The factors of a lone vector stay in registers.
+template <int Rows, bool IsLone, auto read, class T>
+FERRULE_INLINE void add_rows(const Dots<T>& d, Index k) {
   Floats scales[Rows];
   FERRULE_UNROLL
-  for (int k = 0; k < Rows; ++k) scales[k] = splat(x[k]);
-  for_each_vector(count, [&](Index j, int lanes) FERRULE_LAMBDA {
-    Floats sum{};
+  for (int b = 0; b < Rows; ++b) scales[b] = splat(d.x[k + b]);
+  for_each_vector(d.count, [&](Index j, int lanes) FERRULE_LAMBDA {
+    Floats rows[Rows];
     FERRULE_UNROLL
-    for (int k = 0; k < Rows; ++k) {
-      sum = multiply_add(sum, scales[k], load(w + k * stride + j, lanes));
+    for (int b = 0; b < Rows; ++b) rows[b] = read(d.w + (k + b) * d.stride + j, lanes);
+    for (Index i = 0; i < (IsLone ? 1 : d.vectors); ++i) {
+      Floats sum{};
+      FERRULE_UNROLL
+      for (int b = 0; b < Rows; ++b) {
+        sum = multiply_add(sum, IsLone ? scales[b] : splat(d.x[i * d.x_stride + k + b]), rows[b]);
+      }
+      float* const out = d.out + i * d.out_stride + j;
+      store(out, load(out, lanes) + sum, lanes);
     }
-    store(out + j, load(out + j, lanes) + sum, lanes);
   });
 }
 
-void combine_rows(const float* x, Index depth, const float* w, Index stride, float* out,
-                  Index count) {
-  __builtin_memset(out, 0, count * sizeof(float));
+template <auto read, class T>
+void combine_rows(const Dots<T>& shared) {
+  const Dots<T> d = shared;
+  for (Index i = 0; i < d.vectors; ++i)
+    __builtin_memset(d.out + i * d.out_stride, 0, d.count * sizeof(float));
   Index k = 0;
-  for (; k + kStreams <= depth; k += kStreams) {
-    add_some<kStreams>(x + k, w + k * stride, stride, out, count);
+  for (; k + kStreams <= d.depth; k += kStreams) {
+    d.vectors == 1 ? add_rows<kStreams, true, read>(d, k) : add_rows<kStreams, false, read>(d, k);
   }
-  for (; k < depth; ++k) add_some<1>(x + k, w + k * stride, stride, out, count);
+  for (; k < d.depth; ++k) add_rows<1, false, read>(d, k);
 }
 
 }  // namespace

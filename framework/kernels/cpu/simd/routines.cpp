@@ -26,7 +26,7 @@ extern constinit const Isa FERRULE_ISA{
     .rows = {blend, sparse_row, sum_rows, sum_of_squares, softmax, softmax_backward, scaled_exp,
              moments, normalize, grad_sums, normalize_backward, layer_norm, layer_norm_backward},
     .attention = {fold_scores, score_gradients, draw_kept},
-    .halves = kHalfRoutines,
+    .halves = {kHalfRoutines<Half::float16>, kHalfRoutines<Half::bfloat16>},
 };
 
 }  // namespace ferrule::isas
