@@ -35,7 +35,7 @@ def assemble(reader: Reader, body: Body, fixed: Collection[str]) -> Model:
     for name in [name for name in reader.constants if name in used]:
         is_weight, values = reader.is_weight(name), reader.constants.pop(name)
         if name in settings or not (is_weight or name in statistics or values.size > _SMALL):
-            model._constants[name] = values
+            model._tables.constants[name] = values
             continue
         held: Tensor = tensor(values)
         if is_weight and name not in statistics:

@@ -6,6 +6,7 @@ import functools
 import itertools
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -137,6 +138,16 @@ class Nodes(Part):
         return [values[name] for name in self._body.outputs]
 
 
+@dataclass
+class _Tables:
+    """They change only with a model's members, so `compile` need not look inside."""
+
+    scalars: dict[str, Array]
+    pins: dict[str, str]  # from an input to the node that fixes its first size
+    constants: dict[str, Array]  # those that stay on the host
+    homes: list[tuple[str, Module, str]]  # of the others: a name, a module and its attribute
+
+
 class Model(Module):
     """What `load` gives. Call it with its `inputs`, in order or by name.
 
@@ -155,10 +166,7 @@ class Model(Module):
         self.inputs, self.outputs = inputs, outputs
         self._changes = [0]
         self.nodes = Nodes(body, scalars, self._changes)
-        self._scalars = scalars
-        self._pins = pins  # from an input to the node that fixes its first size
-        self._constants: dict[str, Array] = {}
-        self._homes: list[tuple[str, Module, str]] = []
+        self._tables = _Tables(scalars, pins, {}, [])
 
     def _hold(self, name: str, value: Tensor, saved: bool) -> None:
         """Nests modules along the dots, so that a state dict has the initialisers' own names."""
@@ -171,10 +179,10 @@ class Model(Module):
             owner.register_parameter(leaf, value)
         else:
             owner.register_buffer(leaf, value, persistent=saved)
-        self._homes.append((name, owner, leaf))
+        self._tables.homes.append((name, owner, leaf))
 
     def _quantize(self, path: str, quantizer: Quantizer) -> None:
-        held = {name: getattr(owner, leaf) for name, owner, leaf in self._homes}
+        held = {name: getattr(owner, leaf) for name, owner, leaf in self._tables.homes}
         matrices = {
             name
             for name, x in held.items()
@@ -191,15 +199,15 @@ class Model(Module):
             return names
 
         body = with_int8(self.nodes._body, matrices, convert)
-        self.nodes = Nodes(body, self._scalars, self._changes)
+        self.nodes = Nodes(body, self._tables.scalars, self._changes)
         replaced = matrices - set(outside_reads(body))
-        for name, owner, leaf in self._homes:
+        for name, owner, leaf in self._tables.homes:
             if name in replaced:
                 delattr(owner, leaf)
-        self._homes = [home for home in self._homes if home[0] not in replaced]
+        self._tables.homes = [home for home in self._tables.homes if home[0] not in replaced]
 
     def forward(self, /, *args: Tensor | Array, **kwargs: Tensor | Array) -> Any:
-        held = {name: getattr(owner, leaf) for name, owner, leaf in self._homes}
+        held = {name: getattr(owner, leaf) for name, owner, leaf in self._tables.homes}
         given = self._bound(args, kwargs)
         tensors = (x for x in itertools.chain(given, held.values()) if isinstance(x, Tensor))
         device = next((x.device for x in tensors), None)
@@ -207,7 +215,7 @@ class Model(Module):
         def as_tensor(x: Value) -> Tensor:
             return x if isinstance(x, Tensor) else tensor(x, device=device)
 
-        results = self.nodes.run(self._constants | held, *map(as_tensor, given))
+        results = self.nodes.run(self._tables.constants | held, *map(as_tensor, given))
         return as_tensor(results[0]) if len(results) == 1 else tuple(map(as_tensor, results))
 
     def _bound(self, args: Sequence[Value], kwargs: dict[str, Value]) -> list[Value]:
@@ -217,7 +225,7 @@ class Model(Module):
             raise TypeError(f"this model takes the inputs {names}, but got {got}")
         given = [*args, *(kwargs[name] for name in names[len(args) :])]
         for info, value in zip(self.inputs, given, strict=True):
-            _check_input(info, value, self._pins.get(info.name))
+            _check_input(info, value, self._tables.pins.get(info.name))
         return given
 
 
