@@ -131,6 +131,25 @@ def test_small_groups_keep_an_infinity_to_its_own_sums(cpu, channels, stride, sp
         assert np.array_equal(np.isfinite(actual), np.isfinite(wanted))
 
 
+@search(24, pairs(1, 3), pairs(2, 9), pairs(1, 10), st.integers(1, 6), pairs(17, 70), threads)
+def test_patches_that_are_mostly_padding(
+    cpu, set_threads, stride, dilation, size, batch, channels, count
+):
+    set_threads(count)
+    window = Window((3, 3), stride if batch % 3 else (1, 1), dilation, dilation, (0, batch % 2))
+    check_convolution(cpu, (batch, channels[0], *size), channels[1], window, 1, FLOAT32)
+
+
+@pytest.mark.parametrize("spoilt", range(3), ids=["input", "weight", "gradient"])
+def test_an_infinity_among_patches_that_are_mostly_padding(cpu, spoilt):
+    window = Window((3, 3), (1, 1), (9, 9), (9, 9))
+    x, weight, grad = arrays = draw((3, 24, 8, 11), (20, 24, 3, 3), (3, 20, 8, 11))
+    arrays[spoilt][1, 0, 0, -1] = np.inf
+    both = (passes(backend, x, weight, None, grad, window, 1) for backend in (cpu, REFERENCE))
+    for actual, wanted in zip(*both, strict=True):
+        assert np.array_equal(np.isfinite(actual), np.isfinite(wanted))
+
+
 POINT = Window((1, 1), (1, 1), (0, 0), (1, 1))
 
 

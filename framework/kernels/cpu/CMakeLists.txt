@@ -3,7 +3,7 @@
 add_library(ferrule_cpu STATIC
   allocator.cpp blend.cpp chain.cpp columns.cpp conv.cpp direct.cpp groups.cpp isa.cpp matmul.cpp mirror.cpp
   optimizers.cpp patches.cpp pointwise.cpp gemm.cpp recurrent.cpp rows.cpp threads.cpp
-  windows.cpp winograd.cpp elementwise.cpp lines.cpp
+  taps.cpp windows.cpp winograd.cpp elementwise.cpp lines.cpp
   attention.cpp half_matmul.cpp halves.cpp int8.cpp)
 target_include_directories(ferrule_cpu PUBLIC .)
 target_compile_options(ferrule_cpu PRIVATE -Wall -Wextra)

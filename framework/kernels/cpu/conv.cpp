@@ -2,6 +2,7 @@
 #include "allocator.h"
 #include "direct.h"
 #include "mirror.h"
+#include "taps.h"
 #include "winograd.h"
 
 namespace ferrule {
@@ -16,6 +17,8 @@ void conv2d(const Isa& isa, const Convolution& conv, const float* x, const Strid
   if (Direct::is_faster(isa, conv, Direct::Pass::forward)) {
     if (Direct(isa, conv, false).convolve(x, filters, packed, epilogue, out)) return;
     packed = nullptr;
+  } else if (taps::is_faster(isa, conv, packed != nullptr)) {
+    if (taps::convolve(isa, conv, x, filters, packed, epilogue, out)) return;
   } else if (const Mirror mirror(isa, conv); mirror.is_faster_forward()) {
     if (mirror.convolve(x, filters, epilogue, out)) return;
   }
@@ -26,6 +29,7 @@ Index conv2d_packed_size(const Isa& isa, const Convolution& conv) {
   const Group group(conv);
   if (const Winograd winograd(isa, conv); winograd.is_faster(true)) return winograd.packed_size();
   if (Direct::is_faster(isa, conv, Direct::Pass::forward)) return Direct::packed_size(isa, conv);
+  if (taps::is_faster(isa, conv, true)) return taps::packed_size(isa, conv);
   if (Mirror(isa, conv).is_faster_forward()) return 0;
   return conv.groups * packed_size(isa, group.depth(), group.outputs);
 }
@@ -37,6 +41,7 @@ void conv2d_pack(const Isa& isa, const Convolution& conv, const Strided<4>& filt
   }
   if (Direct::is_faster(isa, conv, Direct::Pass::forward))
     return Direct(isa, conv, false).pack(filters, packed);
+  if (taps::is_faster(isa, conv, true)) return taps::pack(isa, conv, filters, packed);
   patches::pack(isa, conv, filters, packed);
 }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "allocator.h"
+#include "taps.h"
 #include "threads.h"
 
 namespace ferrule {
@@ -44,11 +45,15 @@ Strided<4> dense_filters(const float* data, const Convolution& conv) {
           {group.depth(), group.taps, width, 1}};
 }
 
+const float* last_tap(const Strided<4>& f) {
+  return f.data + (f.shape[2] - 1) * f.strides[2] + (f.shape[3] - 1) * f.strides[3];
+}
+
 // Writes the filters of the mirror image, densely.
 void turn_round(const Isa& isa, Index groups, const Strided<4>& filters, float* to) {
-  const auto& [data, shape, strides] = filters;
+  const auto& [_, shape, strides] = filters;
   const Index outputs = shape[0] / groups, taps = shape[2] * shape[3];
-  const float* const last = data + (shape[2] - 1) * strides[2] + (shape[3] - 1) * strides[3];
+  const float* const last = last_tap(filters);
   map(isa, Map::copy,
       {{groups, shape[1] * outputs * taps, outputs * strides[0]},
        {shape[1], outputs * taps, strides[1]},
@@ -76,7 +81,8 @@ bool Mirror::is_faster_forward() const {
 }
 
 bool Mirror::is_faster_for_input_grad() const {
-  return exists_ && kClearGain * gathering_cost(isa_, mirror_) < scattering_cost(isa_, conv_);
+  return exists_ && (kClearGain * gathering_cost(isa_, mirror_) < scattering_cost(isa_, conv_) ||
+                     taps::is_faster(isa_, mirror_, false));
 }
 
 bool Mirror::is_faster_for_weight_grad() const {
@@ -99,6 +105,13 @@ bool Mirror::convolve(const float* x, const Strided<4>& filters, const Epilogue&
 }
 
 bool Mirror::input_grad(const float* grad, const Strided<4>& filters, float* out) const {
+  if (taps::is_faster(isa_, mirror_, false)) {
+    const auto& [_, shape, strides] = filters;
+    const Strided<4> turned{last_tap(filters),
+                            {shape[1], shape[0], shape[2], shape[3]},
+                            {strides[1], strides[0], -strides[2], -strides[3]}};
+    return taps::convolve(isa_, mirror_, grad, turned, nullptr, {}, out);
+  }
   const Scratch<float> turned(filter_floats(conv_));
   turn_round(isa_, conv_.groups, filters, turned.data());
   if (!squares_are_finite(isa_, turned.data(), filter_floats(conv_))) return false;
