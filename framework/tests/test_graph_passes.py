@@ -184,6 +184,17 @@ def test_convolutions_round_a_depthwise_one_are_chained_unless_seen(kept, monkey
     assert ops(compiled) == ["conv2d_fused"] * kept + ["conv2d_chain"]
 
 
+@pytest.mark.parametrize(("side", "stored"), [(9, 40), (90, 8)])
+def test_chains_meet_at_the_narrower_of_two_large_images(side, stored, monkeypatch):
+    monkeypatch.undo()
+    first, second = (nn.Conv2d(width, width, 3, padding=1, groups=width) for width in (8, 40))
+    net = nn.Sequential(nn.Conv2d(3, 8, 1), first, nn.Conv2d(8, 40, 1), second, nn.Conv2d(40, 4, 1))
+    compiled, x = ferrule.compile(net), ferrule.randn(1, 3, side, side)
+    with ferrule.no_grad():
+        assert_close(values(replayed(compiled, x)), values(net(x)), rtol=0, atol=1e-5)
+    assert [step.outputs[0].shape[1] for step in steps(compiled)] == [stored, 4]
+
+
 @pytest.mark.parametrize("shape", [(1, 6, 5, 5), (3, 6, 9, 8), (3, 6, 2, 2), (1, 6, 270, 11)])
 @pytest.mark.parametrize("wide", [20, 400])
 @pytest.mark.parametrize("count", [1, 2, 3])

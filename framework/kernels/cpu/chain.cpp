@@ -92,17 +92,19 @@ class Chain {
     const auto project = [&](const Part& part, Range rows, const float* from) {
       const Gemm gemm =
           pointwise(isa_, *block_.tail, from - part.channels.begin, out_pixel_, sums.columns);
-      const Index start = rows.begin * w_.x.output * sums.columns;
+      const Index first = rows.begin * w_.x.output, start = first * sums.columns;
+      const Range own{std::max<Index>(part.pixels.begin - first, 0),
+                      std::min(part.pixels.end, rows.end * w_.x.output) - first};
       Epilogue finish = part.across ? Epilogue{} : advanced(last, 0, start);
       if (across_ > 1) finish.activation = {};
-      gemm.set((part.across ? partial.data() + (part.across - 1) * floats : out) + start,
-               {0, rows.size() * w_.x.output}, {0, gemm.panel_count()}, part.channels, finish);
+      gemm.set((part.across ? partial.data() + (part.across - 1) * floats : out) + start, own,
+               {0, gemm.panel_count()}, part.channels, finish);
     };
     if (block_.gate) {
       run_gated(project);
     } else {
       for_each_part([&](const Part& part) {
-        const LocalScratch band(band_ * row());
+        const LocalScratch band(ceil_div(part.rows.size(), bands_) * row());
         sweep(part, band.data(), false, [&](Range rows, float* at) { project(part, rows, at); });
       });
     }
@@ -117,13 +119,17 @@ class Chain {
  private:
   struct Part {
     Index number, across;
-    Range rows, panels, channels;
+    Range pixels, rows, panels, channels;
   };
 
   Part part(Index number) const {
     const Index down = number / across_, across = number % across_;
     const Range panels = Range{0, panel_count()}.part(across, across_);
-    return {number, across, Range{0, w_.y.output}.part(down, down_), panels, channels(panels)};
+    // Where a row that two parts share repeats only the depthwise layer, they get even shares.
+    const Index width = w_.x.output, unit = block_.head || block_.gate || !block_.tail ? width : 1;
+    const Range pixels = Range{0, w_.y.output * width}.part(down, down_, unit);
+    const Range rows{pixels.begin / width, ceil_div(pixels.end, width)};
+    return {number, across, pixels, rows, panels, channels(panels)};
   }
 
   template <class Body>

@@ -218,12 +218,12 @@ void Winograd::run_panel(const Pass& pass, const Tiles& tiles, const Panel& pane
 // takes some tiles, and all read filters that were transformed once.
 void Winograd::run(const Pass& pass, const float* images, const float* packed, Index unit,
                    const Epilogue& epilogue, float* out) const {
-  constexpr Index kCachedFilters = 1 << 20;
+  constexpr Index kCachedFilters = 1 << 19;  // They count double if they have yet to be packed.
   // A block of tiles should stay in the cache, but must also repay reading the filters.
   const std::vector<Panel> panels = cut(pass.to);
   const Index floats = packed_size(pass.from, pass.to), count = std::ssize(panels);
   const Index threads = std::min<Index>(free_threads(), task_count(tiles_ * floats / 16));
-  const bool large_filters = floats > kCachedFilters;
+  const bool large_filters = floats > (packed ? 2 : 1) * kCachedFilters;
   const Index size = large_filters ? 96 : 28;
   const Index rounds = std::clamp<Index>(tiles_ / (size * threads), 1, 4);
   const bool few = tiles_ <= size || (large_filters && tiles_ < size * threads);

@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+import math
+
 from ferrule._graph.analysis import Analysis
 from ferrule._graph.graph import Graph, Step, Value
 from ferrule._graph.passes.fusion import first_element, is_fused, is_uniform
+
+_CACHED = 1 << 18  # the elements of an image that the second-level caches hold
 
 
 def chain_convolutions(graph: Graph) -> Graph:
@@ -21,13 +25,23 @@ def chain_convolutions(graph: Graph) -> Graph:
             and first.args[5] is None
         )
 
+    def ends(middle: Step, tail: Step) -> bool:
+        """One that widens a large image is left to start the next chain, which need not store it."""
+        if not feeds(middle, tail) or _is_depthwise(tail):
+            return False
+        after = analysis.only_reader(tail.outputs[0])
+        before, size = (math.prod(step.outputs[0].shape[1:]) for step in (middle, tail))
+        return size <= max(before, _CACHED) or not (
+            after and _is_depthwise(after) and feeds(tail, after)
+        )
+
     for middle in graph.steps:
         if not (_is_depthwise(middle) and is_fused("conv2d_chain", middle.args[0])):
             continue
         head, tail = analysis.producer.get(middle.args[0]), analysis.only_reader(middle.outputs[0])
         chain = [head, middle] if head and feeds(head, middle) else [middle]
         count, gate = _gate(middle.outputs[0], analysis) or (None, [])
-        chain += [tail] if tail and feeds(middle, tail) and not _is_depthwise(tail) else gate
+        chain += [tail] if tail and ends(middle, tail) else gate
         start, end = analysis.position[chain[0]], analysis.position[chain[-1]]
         inputs = (x for step in chain for x in step.inputs)
         if len(chain) < 2 or any(analysis.may_change(x, start, end) for x in inputs):
