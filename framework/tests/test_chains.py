@@ -96,6 +96,16 @@ def test_a_step_is_not_moved_past_a_write_to_its_input():
         assert compiled(ferrule.ones(3)).equal(function(ferrule.ones(3)))
 
 
+@pytest.mark.parametrize("width", [2, 3, 4, 5])
+def test_a_chain_along_very_short_rows_gives_eager_modes_bits(width):
+    def function(x, scales):
+        return (x[..., :width] * scales + x[..., -width:]).exp() / 3
+
+    compiled, inputs = ferrule.compile(function), (ferrule.randn(2, 700, 7), ferrule.randn(700, 1))
+    np.testing.assert_array_equal(values(replayed(compiled, *inputs)), values(function(*inputs)))
+    assert ops(compiled) == ["chain"]
+
+
 STEPS = [
     *(lambda a, b: a + b, lambda a, b: a * b, lambda a, b: b - a, lambda a, b: a.maximum(b)),
     *(lambda a, b: a.tanh(), lambda a, b: a * 0.5, lambda a, b: F.hardtanh(a), lambda a, b: a.T),

@@ -226,6 +226,16 @@ void gather_band(const BlockGemm& block, Index first, Index count) {
   }
 }
 
+// to[i] = start + from[i] * scale, in whole registers: a shallow band would notice a slower way.
+template <class T>
+FERRULE_INLINE void copy_offsets(const Index* from, int count, Index start, Index scale, T* to) {
+  using Offsets = Index __attribute__((vector_size(sizeof(Floats))));
+  int i = 0;
+  for (; i + kLanes / 2 <= count; i += kLanes / 2)
+    store(to + i, start + load<Offsets>(from + i) * scale);
+  for (; i < count; ++i) to[i] = T(start + from[i] * scale);
+}
+
 void multiply_block(const BlockGemm& block) {
   static constexpr GatheredOffsets kOffsets;
   const Index tiles = (block.rows - 1) / kTileHeight<kTileVectors> + 1;
@@ -247,14 +257,14 @@ void multiply_block(const BlockGemm& block) {
     const Index left = block.rows - first;
     band.count = int(left < kBand + 6 && !block.gathered ? left : min(kBand, left));
     band.next_a = block.a + block.a_rows[min(first + kBand, block.rows - 1)] + span;
-    if (block.gathered) gather_band(block, first, band.count);
+    copy_offsets(block.c_rows + first, band.count, 0, 1, band.c);
     if (block.gathered) {
+      gather_band(block, first, band.count);
       for (int i = 0; i < band.count; ++i)
         band.a[i] = block.gathered + i / kGroup * kGroup * block.depth + i % kGroup;
     } else {
-      for (int i = 0; i < band.count; ++i) band.a[i] = block.a + block.a_rows[first + i];
+      copy_offsets(block.a_rows + first, band.count, Index(block.a), sizeof(float), band.a);
     }
-    __builtin_memcpy(band.c, block.c_rows + first, band.count * sizeof(Index));
     for (int i = band.count; i < band.count + kShortTile; ++i) {
       band.a[i] = band.a[i - 1], band.c[i] = band.c[i - 1];
     }

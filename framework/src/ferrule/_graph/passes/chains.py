@@ -26,7 +26,7 @@ def chain_convolutions(graph: Graph) -> Graph:
         )
 
     def ends(middle: Step, tail: Step) -> bool:
-        """One that widens a large image is left to start the next chain, which need not store it."""
+        """One that widens a large image starts the next chain, which need not store that."""
         if not feeds(middle, tail) or _is_depthwise(tail):
             return False
         after = analysis.only_reader(tail.outputs[0])
