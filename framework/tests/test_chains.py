@@ -103,7 +103,7 @@ def test_a_chain_along_very_short_rows_gives_eager_modes_bits(width):
 
     compiled, inputs = ferrule.compile(function), (ferrule.randn(2, 700, 7), ferrule.randn(700, 1))
     np.testing.assert_array_equal(values(replayed(compiled, *inputs)), values(function(*inputs)))
-    assert ops(compiled) == ["chain"]
+    assert ops(compiled) == ["mul+add+exp+div"]
 
 
 STEPS = [
