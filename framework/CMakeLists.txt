@@ -20,7 +20,7 @@ find_package(nanobind CONFIG REQUIRED)
 nanobind_add_module(_native NB_STATIC NOSTRIP NB_SUPPRESS_WARNINGS
   bindings/attention.cpp bindings/memory.cpp bindings/narrow.cpp
   bindings/gil.cpp bindings/native.cpp bindings/matmul.cpp bindings/pointwise.cpp
-  bindings/lines.cpp bindings/statistics.cpp bindings/windows.cpp)
+  bindings/lines.cpp bindings/statistics.cpp bindings/typed.cpp bindings/windows.cpp)
 # These are compiled for each Python, and most of that time goes on the headers.
 set_target_properties(_native PROPERTIES UNITY_BUILD ON)
 set_source_files_properties(bindings/gil.cpp PROPERTIES

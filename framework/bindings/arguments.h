@@ -20,6 +20,7 @@
 #include "array.h"
 #include "gil.h"
 #include "kernels.h"
+#include "typed.h"
 
 namespace ferrule {
 
@@ -63,6 +64,14 @@ Strided<Rank, T> strided(const Array<const T, Rank>& array) {
     result.strides[axis] = array.stride(axis);
   }
   return result;
+}
+
+template <class Array>
+Typed typed(const Array& array) {
+  static_assert(sizeof(long) == 8);
+  constexpr std::string_view kCodes = "?Bbhilefd";  // in the order of Type
+  const char code = array.code() == 'q' ? 'l' : array.code() == 'E' ? 'e' : array.code();
+  return {array.data(), Type(std::ranges::find(kCodes, code) - kCodes.begin())};
 }
 
 inline Map map_named(std::string_view name) {
@@ -161,5 +170,6 @@ void bind_windows(nb::class_<Isa>& kernels);
 void bind_pointwise(nb::class_<Isa>& kernels);
 void bind_statistics(nb::class_<Isa>& kernels);
 void bind_lines(nb::class_<Isa>& kernels);
+void bind_typed(nb::module_& m, nb::class_<Isa>& kernels);
 
 }  // namespace ferrule

@@ -5,6 +5,7 @@
 #include <nanobind/nanobind.h>
 
 #include <bit>
+#include <string_view>
 #include <type_traits>
 
 #include "isa.h"
@@ -36,10 +37,12 @@ inline PyTypeObject* array_type = nullptr;  // set when the module is imported
 
 // float32, float16, or ml_dtypes' bfloat16.
 struct AnyFloat {};
+// Whatever a tensor may hold.
+struct AnyNumber {};
 
 template <class T>
 Index item_size(const Descr& descr) {
-  return !std::is_same_v<T, AnyFloat> ? sizeof(T) : descr.code == 'f' ? 4 : 2;
+  return std::is_empty_v<T> ? descr.itemsize : sizeof(T);
 }
 
 template <class T>
@@ -48,6 +51,9 @@ bool holds(const Descr& descr) {
   if (descr.byte_order == kForeign) return false;
   if constexpr (std::is_same_v<T, bool>) return descr.code == '?';
   if constexpr (std::is_same_v<T, AnyFloat>) return descr.code == 'f' || (descr.code | 0x20) == 'e';
+  if constexpr (std::is_same_v<T, AnyNumber>) {
+    return descr.code && std::string_view("?BbhilqeEfd").find(descr.code) != std::string_view::npos;
+  }
   if constexpr (std::is_floating_point_v<T>) return descr.code == (sizeof(T) == 4 ? 'f' : 'd');
   const char code = descr.code | 0x20;  // The unsigned ones are capitals.
   const std::size_t size = code == 'b'   ? 1

@@ -19,6 +19,7 @@ NB_MODULE(_native, m) {
   bind_pointwise(kernels);
   bind_statistics(kernels);
   bind_lines(kernels);
+  bind_typed(m, kernels);
 
   m.def("supported_kernels", supported_isas, nb::rv_policy::reference);
   m.def("thread_count", thread_count);

@@ -15,12 +15,6 @@ using Sizes = std::array<Index, 3>;
 
 Sizes sizes_of(const auto& x) { return {dim(x, 0), dim(x, 1), dim(x, 2)}; }
 
-void sum_rows(const Isa& isa, const In<3>& x, const Out<2>& out) {
-  const Index rows = dim(x, 1), columns = dim(x, 2);
-  require_shape({dim(x, 0), columns}, out);
-  if (out.size()) ferrule::sum_rows(isa, dim(x, 0), {rows, columns}, x.data(), out.data());
-}
-
 void take_rows(const Isa&, const In<2>& table, const Int64s& index, const Out<2>& out) {
   require_shape({dim(index, 0), dim(table, 1)}, out);
   ferrule::take_rows(rows_of(table), table.data(), index.data(), dim(out, 0), out.data());
@@ -163,7 +157,6 @@ void cross_entropy_backward(const Isa& isa, const In<1>& grad, const In<2>& log_
 }  // namespace bound
 
 void bind_statistics(nb::class_<Isa>& kernels) {
-  define(kernels, "sum_rows", bound::sum_rows);
   define(kernels, "take_rows", bound::take_rows);
   define(kernels, "sparse_matmul", bound::sparse_matmul);
   define(kernels, "add_rows", bound::add_rows);

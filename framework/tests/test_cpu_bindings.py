@@ -62,12 +62,19 @@ GOOD_CALLS = {
     "map": ("add", MATRIX, MATRIX, MATRIX),
     "activate": ("elu_backward", MATRIX, MATRIX, 1, 1, 1, MATRIX),
     "chain": ((MATRIX, BY_COLUMN), (2.0,), (("mul", 0, 1, ()), ("add", 3, 2, ())), MATRIX),
-    "reduce": ("maximum", floats(2, 1, 3), MATRIX),
-    "argmax": (floats(2, 1), LONGS),
-    "cumsum": (STATES, STATES),
+    "reduce": ("maximum", STATES, 2, 3, floats(5, 3)),
+    "squared_gaps": (MATRIX, MATRIX, BY_ROW),
+    "softmax_columns": (STATES, 2, 3, True, STATES),
+    "argmax": (MATRIX, 3, LONGS),
+    "scan": ("mul", STATES, 2, 3, STATES),
+    "search_rows": (floats(2, 1), MATRIX, True, np.zeros((2, 3), np.int64)),
+    "convert": (MATRIX, np.zeros((2, 3), np.int8)),
+    "combine": ("lt", MATRIX, MATRIX, MATRIX > 0),
+    "fold_index": (LONGS, 1, LONGS),
+    "triangle": (STATES, 0, True, floats(5, 2, 3)),
     "sort_rows": (MATRIX, True, MATRIX, np.zeros((2, 3), np.int64)),
-    "gather": (floats(1, 3), 0, np.zeros((2, 3), np.int64), "index", MATRIX),
-    "scatter": (MATRIX, 0, np.zeros((2, 3), np.int64), True, "index", floats(1, 3)),
+    "gather": (floats(1, 3), 0, np.zeros((2, 3), np.int64), True, "index", MATRIX),
+    "scatter": (MATRIX, 0, np.zeros((2, 3), np.int64), True, True, "index", floats(1, 3)),
     "choose": (MATRIX > 0, MATRIX, MATRIX, MATRIX),
     "dropout": (BY_ROW, 0.5, 7, BY_ROW),
     "sgd": (*[[MATRIX, BY_ROW]] * 3, 0.1, 0.9, 0, 0, False),
@@ -78,7 +85,6 @@ GOOD_CALLS = {
     "adam_rows": (floats(4, 3), LONGS, MATRIX, floats(4, 3), floats(4, 3), 0.1, 0.9, 0.9, 1e-8, 1),
     "take_rows": (floats(1, 3), LONGS, MATRIX),
     "sparse_matmul": (BY_ROW, np.array([0, 1, 2]), True, LONGS, floats(1, 3), MATRIX),
-    "sum_rows": (floats(2, 1, 3), MATRIX),
     "add_rows": (MATRIX, LONGS, floats(1, 3)),
     "blend_rows": (floats(5, 1, 3), np.zeros((2, 3), np.int64), MATRIX, STATES),
     "blend_rows_backward": (STATES, np.zeros((2, 3), np.int64), MATRIX, floats(5, 1, 3)),
@@ -118,7 +124,7 @@ def test_the_table_has_each_kernel_whose_arguments_must_fit():
     others = {name for name in dir(KERNELS) if name[0] != "_" and "pack" not in name} - {
         *GOOD_CALLS
     }
-    assert others == {"name", "sum_of_squares"}
+    assert others == {"name", "sum_of_squares", "are_within", "arange"}
 
 
 @pytest.mark.parametrize("name", GOOD_CALLS)

@@ -109,3 +109,69 @@ def test_a_bad_index_is_found_before_anything_is_written():
     with pytest.raises(IndexError, match="index_fill: 3 is out of range for a dimension of size 3"):
         x.index_fill_(0, ferrule.tensor([0, 3]), 1)
     assert not x.any()
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "int16", "int64", "float64"])
+@pytest.mark.parametrize("length", [1, 20, 97, 700])
+def test_other_dtypes_sort_as_numpy_does(dtype, length):
+    rng = np.random.default_rng(length)
+    x = rng.integers(-40, 40, (5, length)).astype(dtype)
+    ends = {"int64": [2**63 - 1, -(2**63), 2**53 + 1, 2**53], "float64": SPECIAL}.get(dtype, [1])
+    x[0] = rng.choice(np.array(ends, dtype), length)
+    ascending = x.argsort(kind="stable")
+    descending = length - 1 - x[:, ::-1].argsort(kind="stable")[:, ::-1]
+    for largest, expected in ((False, ascending), (True, descending)):
+        np.testing.assert_array_equal(ferrule.tensor(x).argsort(descending=largest), expected)
+        for k in {1, length // 50, length // 16, length}:
+            values, indices = ferrule.tensor(x).topk(k, largest=largest)
+            np.testing.assert_array_equal(indices.numpy(), expected[:, :k])
+            chosen = np.take_along_axis(x, expected[:, :k], 1)
+            np.testing.assert_array_equal(values.numpy(), chosen, strict=True)
+
+
+@pytest.mark.parametrize("dtype", ["int32", "int64", "float32", "float64"])
+@pytest.mark.parametrize("length", [0, 1, 8, 301])
+def test_searchsorted_is_numpys(dtype, length):
+    rng = np.random.default_rng(length)
+    rows = np.sort(rng.integers(-40, 40, (3, length))).astype(dtype)
+    values = rng.integers(-50, 50, (3, 1003)).astype(dtype)
+    for side in ("left", "right"):
+        expected = [row.searchsorted(own, side) for row, own in zip(rows, values, strict=True)]
+        found = ferrule.searchsorted(ferrule.tensor(rows), ferrule.tensor(values), side=side)
+        np.testing.assert_array_equal(found.numpy(), expected)
+
+
+@pytest.mark.parametrize(
+    "shape", [(3, 5, 1), (7, 3, 2), (2, 70, 9), (2, 130, 1100), (3, 20_001, 1)]
+)
+def test_each_way_along_a_line_agrees_with_float64(shape):
+    rng = np.random.default_rng(0)
+    x = ferrule.tensor(1 + rng.standard_normal(shape, "f") / 50)
+    for function in (
+        lambda x: x.prod(1),
+        lambda x: x.cumprod(1),
+        lambda x: x.norm(2, 1),
+        lambda x: x.var(1),
+        lambda x: (x * 30).float().to(x.dtype).softmax(1),
+        lambda x: x.log_softmax(1),
+        lambda x: ferrule.nn.functional.mse_loss(x, x.flip(1)),
+        lambda x: ferrule.nn.functional.mse_loss(x, x.flip(1).mT.contiguous().mT),
+    ):
+        np.testing.assert_allclose(function(x), function(x.double()), rtol=3e-6)
+    longs = rng.integers(-(2**62), 2**62, shape)
+    np.testing.assert_array_equal(ferrule.tensor(longs).sum(1), longs.sum(1))
+
+
+def test_a_zero_ends_a_product_whose_other_factors_overflow():
+    assert ferrule.tensor([0.0] + [1e38] * 999).prod().item() == 0
+
+
+@pytest.mark.parametrize("sizes", [(1, 1, 1), (3, 0, 2), (5, 7, 3), (9, 32, 5), (4, 2, 37)])
+def test_batches_of_tiny_matrices_multiply_in_any_layout(sizes):
+    rng, (m, k, n) = np.random.default_rng(0), sizes
+    a, b = (rng.integers(-9, 9, (3, 70, *shape)).astype("f") for shape in ((m, k), (k, n)))
+    layouts = ferrule.tensor, lambda x: ferrule.tensor(x.mT.copy()).mT
+    for left in layouts:
+        for right in layouts:
+            np.testing.assert_array_equal(left(a) @ right(b), a @ b)
+            np.testing.assert_array_equal(left(a) @ right(b[:, :1]), a @ b[:, :1])

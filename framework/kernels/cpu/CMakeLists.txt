@@ -3,10 +3,13 @@
 add_library(ferrule_cpu STATIC
   allocator.cpp blend.cpp chain.cpp columns.cpp conv.cpp direct.cpp groups.cpp isa.cpp matmul.cpp mirror.cpp
   optimizers.cpp patches.cpp pointwise.cpp gemm.cpp recurrent.cpp rows.cpp threads.cpp
-  taps.cpp windows.cpp winograd.cpp elementwise.cpp lines.cpp
+  taps.cpp windows.cpp winograd.cpp elementwise.cpp lines.cpp normal.cpp sorting.cpp typed.cpp
   attention.cpp half_matmul.cpp halves.cpp int8.cpp)
 target_include_directories(ferrule_cpu PUBLIC .)
 target_compile_options(ferrule_cpu PRIVATE -Wall -Wextra)
+# A seed must give the same numbers on every processor.
+set_source_files_properties(normal.cpp PROPERTIES COMPILE_OPTIONS -ffp-contract=off)
+set_source_files_properties(typed.cpp PROPERTIES COMPILE_OPTIONS -fno-trapping-math)
 target_compile_options(ferrule_cpu PUBLIC -pthread)
 target_link_options(ferrule_cpu PUBLIC -pthread)
 

@@ -262,8 +262,8 @@ struct DirectRoutines {
   X(copy) X(relu) X(sigmoid) X(tanh) X(erf) X(silu) X(gelu) X(gelu_tanh) X(hardtanh) \
   X(leaky_relu) X(elu) X(softplus) X(logsigmoid) X(mish) X(softsign) X(hardsigmoid) X(hardswish) \
   X(neg) X(abs) X(exp) X(expm1) X(log) X(log1p) X(sqrt) X(rsqrt) X(reciprocal) X(sin) X(cos) \
-  X(sign) X(floor) X(ceil) X(round) X(trunc) \
-  X(add) X(sub) X(mul) X(div) X(maximum) X(minimum) \
+  X(sign) X(floor) X(ceil) X(round) X(trunc) X(nan_to_num) \
+  X(add) X(sub) X(mul) X(div) X(maximum) X(minimum) X(lerp) \
   X(relu_backward) X(sigmoid_backward) X(tanh_backward) \
   X(silu_backward) X(gelu_backward) X(gelu_tanh_backward) X(hardtanh_backward) \
   X(leaky_relu_backward) X(elu_backward) X(softplus_backward) X(logsigmoid_backward) \
@@ -345,6 +345,8 @@ struct PointwiseRoutines {
 struct LineRoutines {
   // By add, maximum or minimum. NaN wins.
   double (*reduce)(Map function, const float* x, Index count);
+  // The sum of (a - b)^2, where b has a stride of 1 or 0.
+  double (*squared_gaps)(const float* a, const float* b, Index b_stride, Index count);
   // These give `count` if there is none. The first also stops at NaN, which to the second is
   // larger than any number.
   Index (*first_equal)(const float* x, Index count, float value);
@@ -367,6 +369,17 @@ struct MaskedGrad {
 struct Term {
   Index row;
   float weight;
+};
+
+inline constexpr Index kTinyDepth = 32, kSoftmaxBand = 1024;
+
+// For shapes that the others would serve badly.
+struct SpecialRoutines {
+  // A dense output of this size, for a depth of at most kTinyDepth.
+  void (*tiny_product)(const MapOperand<float>& a, const MapOperand<float>& b, Rows size,
+                       Index depth, float* out);
+  // Down each of at most kSoftmaxBand columns. Both arrays' rows are `stride` apart.
+  void (*softmax_columns)(const float* x, Rows size, Index stride, bool log, float* out);
 };
 
 struct RowRoutines {
@@ -482,6 +495,7 @@ struct Isa {
   PointwiseRoutines pointwise;
   LineRoutines lines;
   RowRoutines rows;
+  SpecialRoutines special;
   AttentionRoutines attention;
   HalfRoutines halves[2];  // by Half
   // `supported_isas` fills in these, which tell apart processors with the same registers.

@@ -87,6 +87,20 @@ void matmul_pack(const Isa& isa, const Strided<2>& b, float* packed) {
 void bmm(const Isa& isa, const Strided<4>& a, const Strided<4>& b, float* out) {
   const Index floats = a.shape[2] * b.shape[3];
   if (floats == 0) return;
+  if (const Index depth = a.shape[3]; depth <= kTinyDepth && floats * depth <= 4096) {
+    if (a.shape[1] == 0) return;
+    return parallel_for(a.shape[0] * a.shape[1], 16 + floats * (1 + depth / 4), [&](Range part) {
+      Index outer = part.begin / a.shape[1], inner = part.begin % a.shape[1];
+      const auto one = [&](const Strided<4>& x) {
+        return MapOperand<float>{x.data + outer * x.strides[0] + inner * x.strides[1], x.strides[2],
+                                 x.strides[3]};
+      };
+      for (Index i = part.begin; i < part.end; ++i) {
+        isa.special.tiny_product(one(a), one(b), {a.shape[2], b.shape[3]}, depth, out + i * floats);
+        if (++inner == a.shape[1]) inner = 0, ++outer;
+      }
+    });
+  }
   parallel_each(a.shape[0] * a.shape[1], floats * (1 + a.shape[3] / 16), [&](Index i) {
     const auto one = [&](const Strided<4>& x) {
       return Strided<2>{x.data + i / x.shape[1] * x.strides[0] + i % x.shape[1] * x.strides[1],

@@ -2,7 +2,7 @@
 #include <algorithm>
 
 #include "kernels.h"
-#include "threads.h"
+#include "walk.h"
 
 namespace ferrule {
 namespace {
@@ -33,7 +33,7 @@ void for_each_block(const std::vector<MapDim>& dims, Index height, Index width, 
   Index blocks = across * down;
   for (std::size_t d = 2; d < dims.size(); ++d) blocks *= dims[d].size;
   const Index floats = std::min(height, dims[1].size) * std::min(width, dims[0].size);
-  parallel_for(blocks, floats, [&](Range part) {
+  parallel_sweep(blocks, floats, [&](Range part) {
     for (Index block = part.begin; block < part.end; ++block) {
       MapDim at;
       const auto advance = [&](const MapDim& dim, Index steps) {

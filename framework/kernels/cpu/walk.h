@@ -9,6 +9,28 @@
 
 namespace ferrule {
 
+inline thread_local bool swept_backwards = false;
+
+// Like `parallel_for`, but every other pass over much memory takes each thread's share from its
+// end. So a kernel starts on what the one before it has left in the cache.
+template <class Body>
+void parallel_sweep(Index count, Index floats, const Body& body) {
+  constexpr Index kLarge = 1 << 17, kRun = 1 << 15;
+  const Index shares = free_threads(), run = ceil_div(kRun, std::max<Index>(floats, 1));
+  const bool backwards = count * floats >= kLarge * shares && (swept_backwards = !swept_backwards);
+  parallel_for(count, floats, [&](Range part) {
+    for (Index i = part.begin, size = part.size(), from = i; i < part.end; i += size) {
+      if (backwards) {
+        const Index share = i * shares / count;
+        const Index first = ceil_div(share * count, shares),
+                    end = ceil_div((share + 1) * count, shares);
+        size = std::min({run, part.end - i, end - i}), from = first + end - i - size;
+      }
+      body(Range{from, from + size});
+    }
+  });
+}
+
 template <int Count>
 struct Axis {
   Index size = 1;
@@ -42,6 +64,7 @@ class Walk {
   const Offsets& down() const { return axes_[1].strides; }
 
   // Calls body(offsets, rows, count) on tiles of at most `most` elements, each worth `cost` floats.
+  // At a cost of 0, they come in order.
   template <class Body>
   void for_each_tile(Index most, Index cost, const Body& body) const {
     if (std::ranges::any_of(axes_, [](const auto& axis) { return axis.size == 0; })) return;
@@ -54,9 +77,9 @@ class Walk {
     const Index across = ceil_div(axes_[0].size, width), high = ceil_div(axes_[1].size, height);
     Index tiles = across * high;
     for (std::size_t d = 2; d < axes_.size(); ++d) tiles *= axes_[d].size;
-    parallel_for(tiles, width * height * cost, [&](Range part) {
+    parallel_sweep(tiles, width * height * cost, [&](Range part) {
       Index column = part.begin % across * width, row = part.begin / across % high * height;
-      Index plane = part.begin / across / high;
+      Index plane = part.begin / across / high, layer = plane ? plane % axes_[2].size : 0;
       Offsets corner = start_of(plane), at;
       for (Index tile = part.begin; tile < part.end; ++tile) {
         for (int i = 0; i < Count; ++i) at[i] = corner[i] + column * along()[i] + row * down()[i];
@@ -64,7 +87,12 @@ class Walk {
         if ((column += width) < axes_[0].size) continue;
         column = 0;
         if ((row += height) < axes_[1].size || tile + 1 == part.end) continue;
-        row = 0, corner = start_of(++plane);
+        row = 0, ++plane;
+        if (++layer == axes_[2].size) {
+          layer = 0, corner = start_of(plane);
+        } else {
+          for (int i = 0; i < Count; ++i) corner[i] += axes_[2].strides[i];
+        }
       }
     });
   }

@@ -25,7 +25,7 @@ float64: DType = np.dtype(np.float64)
 ALL = (bool_, uint8, int8, int16, int32, int64, float16, float32, float64)
 # Sets of `dtype.char`. Test that and not `dtype.kind`, which is "V" for bfloat16.
 BFLOAT16, HALVES, FLOATS = "E", "eE", "eEfd"
-_SUPPORTED = frozenset(ALL)
+_SUPPORTED = dict(zip(ALL, ALL, strict=True))
 _RANGES = {t: (np.iinfo(t).min, np.iinfo(t).max) for t in ALL if t.kind in "iu"}
 
 
@@ -146,7 +146,9 @@ def is_supported(dtype: DType) -> bool:
 def checked(op: str, dtype: Any) -> DType:
     """`dtype` as one that tensors can have."""
     found: DType = dtype.dtype if type(dtype) is _PUBLIC else np.dtype(dtype)
-    if found not in _SUPPORTED and not is_supported(found):
+    if (usual := _SUPPORTED.get(found)) is not None:
+        return usual  # An equal one may be another object, which is slower to compare.
+    if not is_supported(found):
         names = ", ".join([*map(str, ALL), "bfloat16"])
         raise TypeError(f"{op}: dtype {found} is not supported; convert to one of {names}")
     return found

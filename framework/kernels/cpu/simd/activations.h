@@ -73,10 +73,17 @@ FERRULE_INLINE Floats evaluate(Floats a, Floats b, const MapSettings& settings) 
       return round(a);
     case Map::trunc:
       return with_sign_of(a, floor(abs(a)));
+    case Map::nan_to_num:
+      return a != a            ? splat(first)
+             : a == kInfinity  ? splat(second)
+             : a == -kInfinity ? splat(third)
+                               : a;
     case Map::maximum:
       return a != a ? a : a > b ? a : b;
     case Map::minimum:
       return a != a ? a : a < b ? a : b;
+    case Map::lerp:  // The second setting is -0. To add it rounds the product, fused or not.
+      return (third != 0 ? b : a) + ((b - a) * first + second);
     case Map::add:
       return a + b;
     case Map::sub:

@@ -6,12 +6,13 @@
 namespace ferrule {
 namespace {
 
-// Eight registers at a time are added in pairs, and their total goes on in double.
-double sum_line(const float* x, Index count) {
+// The sum of term(i, lanes), whose other lanes are zero. Eight registers at a time are added in
+// pairs, and their total goes on in double.
+template <class Term>
+FERRULE_INLINE double sum_terms(Index count, const Term& term) {
   using Half = float __attribute__((vector_size(2 * kLanes)));
   using Doubles = double __attribute__((vector_size(4 * kLanes)));
   Doubles low{}, high{};
-  double sum = 0;
   const auto keep = [&](Floats v) FERRULE_LAMBDA {
     low += __builtin_convertvector(load<Half>(&v), Doubles);
     high += __builtin_convertvector(load<Half>(reinterpret_cast<const float*>(&v) + kLanes / 2),
@@ -20,14 +21,29 @@ double sum_line(const float* x, Index count) {
   Index i = 0;
   for (; i + 8 * kLanes <= count; i += 8 * kLanes) {
     const auto pair = [&](int at) FERRULE_LAMBDA {
-      return load(x + i + at * kLanes) + load(x + i + (at + 1) * kLanes);
+      return term(i + at * kLanes, kLanes) + term(i + (at + 1) * kLanes, kLanes);
     };
     keep((pair(0) + pair(2)) + (pair(4) + pair(6)));
   }
-  for (; i + kLanes <= count; i += kLanes) keep(load(x + i));
-  for (int lane = 0; i > 0 && lane < kLanes / 2; ++lane) sum += low[lane] + high[lane];
-  for (; i < count; ++i) sum += x[i];
-  return sum;
+  for_each_vector(count - i, [&](Index j, int lanes) FERRULE_LAMBDA { keep(term(i + j, lanes)); });
+  using Two = double __attribute__((vector_size(16)));
+  Two twos[kLanes / 4], sum{};
+  low += high;
+  __builtin_memcpy(twos, &low, sizeof low);
+  for (const Two two : twos) sum += two;
+  return sum[0] + sum[1];
+}
+
+double sum_line(const float* x, Index count) {
+  return sum_terms(count, [=](Index i, int lanes) FERRULE_LAMBDA { return load(x + i, lanes); });
+}
+
+double squared_gaps(const float* a, const float* b, Index b_stride, Index count) {
+  const Floats same = splat(*b);
+  return sum_terms(count, [=](Index i, int lanes) FERRULE_LAMBDA {
+    const Floats gap = load(a + i, lanes) - (b_stride ? load(b + i, lanes) : same);
+    return lanes == kLanes ? gap * gap : Floats(Ints(gap * gap) & first_lanes(lanes));
+  });
 }
 
 // Of `sign` times each element.
@@ -78,6 +94,41 @@ Index first_beyond(const float* x, Index count, float value, bool above) {
   if (above) return first_that(x, count, [=](auto v) FERRULE_LAMBDA { return !(v <= value); });
   if (value != value) return first_that(x, count, [](auto v) FERRULE_LAMBDA { return v == v; });
   return first_that(x, count, [=](auto v) FERRULE_LAMBDA { return v < value; });
+}
+
+// As `softmax` does for a row. Sums go on in double after each block of rows.
+void softmax_columns(const float* x, Rows size, Index stride, bool log, float* out) {
+  constexpr Index kBlock = 64;
+  alignas(64) float peaks[kSoftmaxBand], sums[kSoftmaxBand];
+  double totals[kSoftmaxBand];
+  const auto sweep = [&](Index first, Index end, const auto& body) FERRULE_LAMBDA {
+    for (Index row = first; row < end; ++row) {
+      for_each_vector(size.columns,
+                      [&](Index j, int lanes) FERRULE_LAMBDA { body(row * stride + j, j, lanes); });
+    }
+  };
+  sweep(0, 1, [&](Index, Index j, int) FERRULE_LAMBDA { store(peaks + j, splat(-kInfinity)); });
+  sweep(0, size.count, [&](Index at, Index j, int lanes) FERRULE_LAMBDA {
+    const Floats value = load(x + at, lanes), peak = load(peaks + j);
+    store(peaks + j, value > peak ? value : peak);
+  });
+  for (Index j = 0; j < size.columns; ++j) totals[j] = 0;
+  for (Index first = 0; first < size.count; first += kBlock) {
+    sweep(0, 1, [&](Index, Index j, int) FERRULE_LAMBDA { store(sums + j, Floats{}); });
+    sweep(first, min(first + kBlock, size.count), [&](Index at, Index j, int lanes) FERRULE_LAMBDA {
+      const Floats shifted = load(x + at, lanes) - load(peaks + j), e = exp_nonpositive(shifted);
+      store(out + at, log ? shifted : e, lanes);
+      store(sums + j, load(sums + j) + e);
+    });
+    for (Index j = 0; j < size.columns; ++j) totals[j] += sums[j];
+  }
+  for (Index j = 0; j < size.columns; ++j) {
+    sums[j] = log ? __builtin_logf(float(totals[j])) : float(1 / totals[j]);
+  }
+  sweep(0, size.count, [&](Index at, Index j, int lanes) FERRULE_LAMBDA {
+    const Floats value = load(out + at, lanes);
+    store(out + at, log ? value - load(sums + j) : value * load(sums + j), lanes);
+  });
 }
 
 }  // namespace

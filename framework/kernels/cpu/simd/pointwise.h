@@ -68,7 +68,7 @@ template <Map F>
 void map_block(const MapBlock& shared_block) {
   const MapBlock block = shared_block;
   if (block.count == 0) return;
-  if constexpr (F >= Map::add && F <= Map::minimum) {
+  if constexpr (F >= Map::add && F <= Map::lerp) {
     if (block.a.stride == 1 && block.b.stride == 1) return map_rows<F, 1, 1>(block);
     if (block.a.stride == 1 && block.b.stride == 0) return map_rows<F, 1, 0>(block);
   } else if constexpr (F <= Map::relu || F == Map::hardtanh || F == Map::neg || F == Map::abs) {

@@ -8,6 +8,7 @@
 #include "simd/products.h"
 #include "simd/rows.h"
 #include "simd/steps.h"
+#include "simd/tiny.h"
 #include "simd/windows.h"
 #include "simd/winograd.h"
 
@@ -22,9 +23,10 @@ extern constinit const Isa FERRULE_ISA{
     .direct = kDirect,
     .pointwise = {map, choose, dropout, sgd, adam, rmsprop, lstm_cell, lstm_cell_backward, gru_cell,
                   gru_cell_backward},
-    .lines = {reduce_line, first_equal, first_beyond},
+    .lines = {reduce_line, squared_gaps, first_equal, first_beyond},
     .rows = {blend, sparse_row, sum_rows, sum_of_squares, softmax, softmax_backward, scaled_exp,
              moments, normalize, grad_sums, normalize_backward, layer_norm, layer_norm_backward},
+    .special = {tiny_product, softmax_columns},
     .attention = {fold_scores, score_gradients, draw_kept},
     .halves = {kHalfRoutines<Half::float16>, kHalfRoutines<Half::bfloat16>},
 };

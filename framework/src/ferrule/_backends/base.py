@@ -350,6 +350,10 @@ class Backend(ABC, Generic[A]):
         """`chain`, into the first input. Any other that overlaps it has the very same elements."""
         raise NotImplementedError
 
+    def arange(self, start: int, step: int, count: int) -> A:
+        """Of int64."""
+        raise NotImplementedError
+
     def increment_(self, counter: A) -> None:
         """Adds 1 to an array that has no dimensions."""
         raise NotImplementedError

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import operator
 from collections.abc import Sequence
@@ -171,6 +172,11 @@ def dims(op: str, value: int | Sequence[int], ndim: int) -> Shape:
     if type(value) is int:
         return (dim(op, value, ndim),)
     asked = integers(op, "dim", (value,))
+    return _dims(op, asked, ndim)
+
+
+@functools.lru_cache(maxsize=1024)
+def _dims(op: str, asked: Shape, ndim: int) -> Shape:
     found = tuple(dim(op, one, ndim) for one in asked)
     if len(set(found)) < len(found):
         raise RuntimeError(f"{op}: dim {asked} names a dimension twice")

@@ -16,7 +16,9 @@ from ferrule._core.devices import DeviceLike, device_type
 from ferrule._core.dispatch import cannot_replay, dispatch
 from ferrule._core.tensor import Tensor
 from ferrule._dtypes import DType
+from ferrule._layout import Shape
 from ferrule._modes import modes
+from ferrule._native import fill_normal
 
 __all__ = ["Generator", "get_rng_state", "initial_seed", "manual_seed", "seed", "set_rng_state"]
 
@@ -187,8 +189,18 @@ def random_tensor(
 ) -> Tensor:
     """A tensor of `draw(NumPy's generator, *the values of inputs)`."""
     target = device_type(device)
-    values = np.asarray(draw(generator(own), *(x._read() for x in inputs)), dtype)
+    values = np.asarray(draw(generator(own), *[x._read() for x in inputs]), dtype)
     return dispatch("upload", values, device=target)[0]
+
+
+def standard_normal(rng: np.random.Generator, shape: Shape, dtype: DType) -> Any:
+    """The numbers of NumPy's method. In float32, ours finds them in a quarter of the time."""
+    if dtype != _dtypes.float32:
+        return rng.standard_normal(shape, dtype)
+    out, bits = np.empty(shape, dtype), rng.bit_generator
+    with bits.lock:
+        fill_normal(bits.capsule, out)
+    return out
 
 
 def dropout_key(device: DeviceLike) -> Tensor:

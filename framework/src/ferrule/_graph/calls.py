@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from ferrule._backends import CPU_KERNELS
 from ferrule._backends.base import VIEW_KERNELS, WRITTEN_ARGUMENTS
 from ferrule._core.dispatch import written_by
 from ferrule._core.pending import Layout, Pending
@@ -27,12 +28,17 @@ _NEVER_REFUSE = frozenset(
         *("copy", "copy_", "concatenate", "compare", "where", "sum", "reduce", "cumsum"),
         *("unary", "add", "sub", "mul", "and", "or", "xor", "maximum", "minimum"),
         *("dropout", "add_rows", "blend_rows", "lstm", "gru", "matmul_int8", "attention_forward"),
+        *("triangle", "reversed_along"),
     }
 )
 # For these it is quick to find out. Each gives the indices, their limit and one to ignore.
 INDICES = {
     "gather": lambda op, x, dim, index: (index, x.shape[dim], None),
     "scatter_": lambda target, dim, index, *_: (index, target.shape[dim], None),
+    **dict.fromkeys(
+        ("gather_within", "scatter_within_"),
+        lambda x, _, dim, given, *rest: (given, x.shape[dim], None),
+    ),
     **dict.fromkeys(
         ("take_rows", "take_rows_int8", "sgd_rows_", "adagrad_rows_", "adam_rows_"),
         lambda table, index, *_: (index, table.shape[0], None),
@@ -173,9 +179,7 @@ def are_in_range(indices: Tensor, limit: int, ignored: int | None) -> bool:
     values: Any = indices._array
     if not values.size:
         return True
-    if 0 in values.strides:  # A broadcast index is looked at only once.
-        values = values[(*(slice(None) if stride else 0 for stride in values.strides), ...)]
-    if values.dtype == int64 and values.view("u8").max() < limit:  # A negative one reads as huge.
+    if values.dtype == int64 and CPU_KERNELS.are_within(values, limit - 1):
         return True
     if values.min() >= 0 and values.max() < limit:
         return True

@@ -8,9 +8,10 @@ from typing import Any, overload
 import numpy as np
 
 from ferrule import _backends
-from ferrule._autograd.tape import Gradients, Needs, record
+from ferrule._autograd.tape import Gradients, Needs, linear_op, record
 from ferrule._core import checks
 from ferrule._core.dispatch import dispatch
+from ferrule._core.fused import Outputs, fused
 from ferrule._core.strides import follow_layout
 from ferrule._core.tensor import Tensor
 from ferrule._dtypes import FLOATS, finfo
@@ -92,7 +93,10 @@ def masked_fill(input: Tensor, mask: Tensor, value: Operand) -> Tensor:
     ):
         dispatch("fill_where_", b, broadcast("masked_fill", mask, shape), a)
         return b
-    out = _choose("masked_fill", mask, a, b)
+    return _row_major_in_pytorch(_choose("masked_fill", mask, a, b))
+
+
+def _row_major_in_pytorch(out: Tensor) -> Tensor:
     storage = out._storage
     storage.layout, storage.is_row_major_in_pytorch, storage.is_plain = None, True, True
     return out
@@ -152,30 +156,47 @@ def clamp_max(input: Tensor, max: Operand) -> Tensor:
     return clamp(input, None, max)
 
 
+@fused()
+def made_finite(x: Tensor, nan: float, highest: float, lowest: float) -> Outputs:
+    out = where(x.isnan(), nan, x)
+    return (where(x == -math.inf, lowest, where(x == math.inf, highest, out)),)
+
+
 def nan_to_num(
     input: Tensor, nan: float = 0.0, posinf: float | None = None, neginf: float | None = None
 ) -> Tensor:
     """Replaces NaN and the infinities, which by default become the dtype's extremes."""
+
+    def backward(grad: Tensor, _: Needs, x: Tensor) -> Gradients:
+        return (where(x.isfinite(), grad, 0),)
+
     checks.tensors("nan_to_num", input=input)
-    if input.dtype.char not in FLOATS:
+    if (dtype := input._array.dtype).char not in FLOATS:
         return clone(input)
-    largest = finfo(input.dtype).max
-    out = masked_fill(input, input.isnan(), nan)
-    out = masked_fill(out, input == math.inf, largest if posinf is None else posinf)
-    out = masked_fill(out, input == -math.inf, -largest if neginf is None else neginf)
-    return follow_layout(out, input)
+    largest = finfo(dtype).max
+    new = nan, largest if posinf is None else posinf, -largest if neginf is None else neginf
+    (out,) = made_finite(input, *[float(checks.fitting("nan_to_num", x, dtype)) for x in new])
+    return record("nan_to_num", follow_layout(out, input), (input,), backward, (input,))
+
+
+@fused(widens=False)
+def triangle(x: Tensor, diagonal: int, upper: bool) -> Outputs:
+    """Matrices with zeros above a diagonal, or if `upper`, below it."""
+    rows, columns = x.shape[-2:]
+    below = np.tri(rows, columns, diagonal - upper, bool)
+    (dropped,) = dispatch("upload", below if upper else ~below, device=x._array.device)
+    return (masked_fill(x, dropped, 0),)
 
 
 def _triangle(op: str, input: Tensor, diagonal: int) -> Tensor:
+    def zeroed(x: Tensor) -> Outputs:
+        return triangle(x, diagonal, op == "triu")
+
     checks.tensors(op, input=input)
-    if input.ndim < 2:
+    if len(shape := input._array.shape) < 2:
         raise RuntimeError(f"{op}: expected a matrix or a batch of them, got shape {input.shape}")
-    input = input._densified()
-    rows, columns = input.shape[-2:]
-    diagonal = max(-rows, min(checks.integer(op, "diagonal", diagonal), columns))
-    below = np.tri(rows, columns, diagonal - (op == "triu"), bool)
-    (dropped,) = dispatch("upload", below if op == "triu" else ~below, device=input._array.device)
-    return masked_fill(input, dropped, 0)
+    diagonal = max(-shape[-2], min(checks.integer(op, "diagonal", diagonal), shape[-1]))
+    return _row_major_in_pytorch(linear_op(op, input._densified(), zeroed, zeroed))
 
 
 def tril(input: Tensor, diagonal: int = 0) -> Tensor:

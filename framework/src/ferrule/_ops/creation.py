@@ -9,17 +9,18 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ferrule import _dtypes
+from ferrule import _backends, _dtypes
 from ferrule._core import checks
 from ferrule._core.devices import DeviceLike, device_type
 from ferrule._core.dispatch import dispatch
-from ferrule._core.generators import Generator, random_tensor
+from ferrule._core.generators import Generator, random_tensor, standard_normal
 from ferrule._core.strides import follow_layout, note_order
 from ferrule._core.tensor import Tensor
 from ferrule._dtypes import FLOATS, DType, Scalar
 from ferrule._layout import Shape, elementwise_order, is_descending
+from ferrule._modes import modes
 from ferrule._ops.aliasing import laid_out_like
-from ferrule._ops.copies import copy, keep_layout, to
+from ferrule._ops.copies import cast, copy, keep_layout, to
 
 __all__ = [
     "arange",
@@ -136,9 +137,14 @@ def full(
     value = _number("full", fill_value)
     dtype = _dtypes.of_scalar(value) if dtype is None else _dtypes.checked("full", dtype)
     checks.fitting("full", value, dtype)
-    (out,) = dispatch(
-        "full", checks.shape("full", (size,)), dtype, value, device=device_type(device)
-    )
+    return _full(checks.shape("full", (size,)), value, dtype, device, requires_grad)
+
+
+def _full(
+    shape: Shape, value: Scalar, dtype: DType | None, device: DeviceLike | None, requires_grad: bool
+) -> Tensor:
+    dtype = _dtypes.float32 if dtype is None else _dtypes.checked("full", dtype)
+    (out,) = dispatch("full", shape, dtype, value, device=device_type(device))
     return out.requires_grad_() if requires_grad else out
 
 
@@ -149,9 +155,7 @@ def zeros(
     requires_grad: bool = False,
 ) -> Tensor:
     """Zeros, by default of float32."""
-    return full(
-        checks.shape("zeros", size), 0.0, dtype=dtype, device=device, requires_grad=requires_grad
-    )
+    return _full(checks.shape("zeros", size), 0.0, dtype, device, requires_grad)
 
 
 def ones(
@@ -161,9 +165,7 @@ def ones(
     requires_grad: bool = False,
 ) -> Tensor:
     """Ones, by default of float32."""
-    return full(
-        checks.shape("ones", size), 1.0, dtype=dtype, device=device, requires_grad=requires_grad
-    )
+    return _full(checks.shape("ones", size), 1.0, dtype, device, requires_grad)
 
 
 def _float_dtype(op: str, dtype: DType | None) -> DType:
@@ -203,7 +205,7 @@ def randn(
     """Normal, with mean 0 and variance 1."""
     shape, kind = checks.shape("randn", size), _float_dtype("randn", dtype)
     wide = _dtypes.wide(kind)
-    out = random_tensor(lambda rng: rng.standard_normal(shape, wide), kind, device, generator)
+    out = random_tensor(lambda rng: standard_normal(rng, shape, wide), kind, device, generator)
     return out.requires_grad_() if requires_grad else out
 
 
@@ -259,13 +261,23 @@ def arange(
 ) -> Tensor:
     """From `start` up to but not including `end`; also `arange(end)`. Integers give int64."""
     given = (0, start, step) if end is None else (start, end, step)
-    start, end, step = (_number("arange", x) for x in given)
+    start, end, step = [_number("arange", x) for x in given]
     if not step or not math.isfinite((end - start) / step):
         raise ValueError(f"arange: cannot go from {start} to {end} in steps of {step}")
-    whole = all(isinstance(x, int) for x in (start, end, step))
+    whole = isinstance(start, int) and isinstance(end, int) and isinstance(step, int)
     if dtype is not None and _dtypes.category(np.dtype(dtype)) < 2 and (start % 1 or step % 1):
         raise ValueError(f"arange: {dtype} values cannot start at {start} with steps of {step}")
     count = -((start - end) // step) if whole else math.ceil((end - start) / step)
+    target = device_type(device)
+    if (
+        whole
+        and max(abs(start), abs(end), abs(step)) < 2**62
+        and not (modes.tracer or modes.recorder)  # To a graph, it is a constant.
+        and _backends.get(target).fuses("arange", _dtypes.int64)
+    ):
+        (out,) = dispatch("arange", int(start), int(step), max(count, 0), device=target)
+        out = out if dtype is None else cast(out, _dtypes.checked("arange", dtype))
+        return out.requires_grad_() if requires_grad else out
     values: NDArray[Any] = np.arange(count, dtype=np.int64 if whole else np.float64)
     if step != 1:
         values *= step

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from ferrule._core import checks
+from ferrule._core.sparse import require_dense
 from ferrule._core.tensor import Tensor
 from ferrule._ops.aliasing import linked_copy
 from ferrule._ops.autocast import raised
 from ferrule._ops.creation import arange
-from ferrule._ops.views import can_view, movedim, reshaped
+from ferrule._ops.views import can_view, key_along, movedim, reshaped, subview
 
 __all__ = ["diag", "diag_embed", "diagonal", "trace"]
 
@@ -29,15 +30,21 @@ def _check_matrix(op: str, input: Tensor) -> None:
 def diagonal(input: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Tensor:
     """A view of a diagonal of two dimensions, which becomes the last dimension."""
     checks.tensors("diagonal", input=input)
-    matrices = movedim(input, checks.dims("diagonal", (dim1, dim2), input.ndim), (-2, -1))
+    rank = len(input._array.shape)
+    first, second = checks.dims("diagonal", (dim1, dim2), rank)
     offset = checks.integer("diagonal", "offset", offset)
-    if matrices.stride(-2) < matrices.stride(-1):
-        matrices, offset = matrices.mT, -offset
-    *batch, rows, columns = matrices.shape
+    require_dense("diagonal", input)
+    if input._array.strides[first] < input._array.strides[second]:
+        first, second, offset = second, first, -offset
+    is_last = (first, second) == (rank - 2, rank - 1)
+    matrices = input if is_last else movedim(input, (first, second), (-2, -1))
+    *batch, rows, columns = matrices._array.shape
     top, left = max(-offset, 0), max(offset, 0)
     count, flat = max(min(rows - top, columns - left), 0), (*batch, rows * columns)
     elements = reshaped(matrices if can_view(matrices, flat) else linked_copy(matrices), flat)
-    return elements[..., top * columns + left :: columns + 1][..., :count]
+    start = top * columns + left if count else 0
+    run = slice(start, start + max((count - 1) * (columns + 1) + 1, 0), columns + 1)
+    return subview(elements, key_along(flat, rank - 2, run))
 
 
 def diag(input: Tensor, diagonal: int = 0) -> Tensor:
@@ -56,8 +63,11 @@ def diag_embed(input: Tensor) -> Tensor:
     """A diagonal matrix for each vector along the last dimension."""
     checks.tensors("diag_embed", input=input)
     input = input._densified()
-    steps = arange(input.size(-1), device=input.device)
-    return input.unsqueeze(-1).masked_fill(steps[:, None] != steps, 0)
+    shape = input._array.shape
+    size = shape[checks.real_dim("diag_embed", -1, len(shape))]
+    out = input.new_zeros(*shape, size)
+    diagonal(out, 0, -2, -1).copy_(input)
+    return out
 
 
 def trace(input: Tensor) -> Tensor:

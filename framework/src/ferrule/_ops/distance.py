@@ -17,8 +17,8 @@ def normalize(input: Tensor, p: float = 2.0, dim: int = 1, eps: float = 1e-12) -
     """Divides by the norm of degree `p` along `dim`, or by `eps` if that is larger."""
     checks.floats("normalize", input=input)
     x = widened(input)
-    norms = x.norm(p, checks.dim("normalize", dim, x.ndim), True)
-    return cast(x / norms.clamp(min=eps), input.dtype)
+    norms = x.norm(p, checks.dim("normalize", dim, len(x._array.shape)), True)
+    return cast(x / norms.clamp(eps), input._array.dtype)
 
 
 def _vectors(op: str, x1: Tensor, x2: Tensor) -> tuple[Tensor, Tensor]:

@@ -6,16 +6,19 @@ except in `index_fill` and `take_along_dim`. The kernels count it from the end, 
 
 from __future__ import annotations
 
+import math
+
 from ferrule import _dtypes
 from ferrule._autograd.tape import Gradients, Needs, linear_op, record
 from ferrule._core import checks
 from ferrule._core.dispatch import dispatch
+from ferrule._core.fused import Outputs, fused
 from ferrule._core.tensor import Tensor
 from ferrule._layout import Shape
 from ferrule._ops.copies import Overwritable, cast, clone, contiguous_format, move, preserve_format
 from ferrule._ops.operands import Operand, common_shape, spread
 from ferrule._ops.value_checks import require_within
-from ferrule._ops.views import broadcast, reshaped, subview
+from ferrule._ops.views import broadcast, reshaped, subview, whole_key
 
 __all__ = [
     "gather",
@@ -32,25 +35,46 @@ __all__ = [
 def positions(op: str, index: Tensor, input: Tensor) -> Tensor:
     """`index` as int64, on the device of `input`."""
     checks.tensors(op, input=input, index=index)
-    if index.dtype.kind not in "iu":
+    array, device = index._array, input._array.device
+    if array.dtype == _dtypes.int64 and array.device == device:
+        return index
+    if array.dtype.kind not in "iu":
         raise RuntimeError(f"{op}: index must be integers, got {index.dtype}; convert with .long()")
-    return move(cast(index, _dtypes.int64), input._array.device)
+    return move(cast(index, _dtypes.int64), device)
 
 
-def _require_in_range(op: str, input: Tensor, dim: int, index: Tensor) -> None:
-    index = positions(op, index, input)
-    size = _at_least_1d(input).shape[checks.dim(op, dim, input.ndim)]
+def _require_in_range(op: str, index: Tensor, size: int) -> None:
     message = f"{op}: {{value}} is out of range for a dimension of size {size}"
     require_within(index, 0, size - 1, IndexError, message)
+
+
+# These two refuse a negative position. `index` is `given`, or that broadcast.
+
+
+@fused(widens=False)
+def gather_within(x: Tensor, index: Tensor, dim: int, given: Tensor, op: str) -> Outputs:
+    _require_in_range(op, given, x._array.shape[dim])
+    return dispatch("gather", op, x, dim, index)
+
+
+@fused(writes=(0,), widens=False)
+def scatter_within_(
+    target: Tensor, index: Tensor, dim: int, given: Tensor, source: Tensor, add: bool, op: str
+) -> Outputs:
+    _require_in_range(op, given, target._array.shape[dim])
+    return dispatch("scatter_", target, dim, index, source, add, op)
 
 
 def resized(shape: Shape, dim: int, size: int) -> Shape:
     return (*shape[:dim], size, *shape[dim + 1 :])
 
 
-def taken(op: str, input: Tensor, dim: int, index: Tensor) -> Tensor:
-    """The kernel with its gradient. `index` is int64 and has the other sizes of `input`."""
-    shape = input.shape
+def taken(op: str, input: Tensor, dim: int, index: Tensor, given: Tensor | None = None) -> Tensor:
+    """The kernel with its gradient. `index` is int64 and has the other sizes of `input`.
+
+    With the positions as they were `given`, it refuses a negative one.
+    """
+    shape = input._array.shape
 
     def take(x: Tensor, index: Tensor) -> tuple[Tensor, ...]:
         return dispatch("gather", op, x, dim, index)
@@ -60,10 +84,22 @@ def taken(op: str, input: Tensor, dim: int, index: Tensor) -> Tensor:
         dispatch("scatter_", total, dim, index, grad, True, op)
         return (total,)
 
-    return linear_op(op, input, take, put_back, index)
+    def backward(grad: Tensor, _: Needs, index: Tensor) -> Gradients:
+        return (linear_op(op, grad, put_back, take, index),)
+
+    (out,) = take(input, index) if given is None else gather_within(input, index, dim, given, op)
+    return record(op, out, (input,), backward, (index,))
 
 
-def placed(op: str, input: Tensor, dim: int, index: Tensor, source: Tensor, add: bool) -> Tensor:
+def placed(
+    op: str,
+    input: Tensor,
+    dim: int,
+    index: Tensor,
+    source: Tensor,
+    add: bool,
+    given: Tensor | None = None,
+) -> Tensor:
     """A copy of `input` with `source`, of the shape of `index`, written or added into it."""
 
     def backward(grad: Tensor, needs: Needs, index: Tensor) -> Gradients:
@@ -77,38 +113,43 @@ def placed(op: str, input: Tensor, dim: int, index: Tensor, source: Tensor, add:
     layout = preserve_format if op == "index_fill" else contiguous_format
     is_own = type(input) is Overwritable
     out = input if is_own else clone(input.detach()._densified(), memory_format=layout)
-    dispatch("scatter_", _corner(op, "input", out, index.shape, dim), dim, index, source, add, op)
+    target = _corner(op, "input", out, index._array.shape, dim)
+    if given is None:
+        dispatch("scatter_", target, dim, index, source, add, op)
+    else:
+        scatter_within_(target, index, dim, given, source, add, op)
     return record(op, out, (input, source), backward, (index,))
 
 
 def _corner(op: str, name: str, x: Tensor, shape: Shape, whole: int | None) -> Tensor:
     """The part of `x` that an index of this shape covers, with all of the dimension `whole`."""
-    wanted = (
-        shape if whole is None or x.ndim != len(shape) else resized(shape, whole, x.shape[whole])
-    )
-    if x.ndim != len(shape) or any(a > b for a, b in zip(wanted, x.shape, strict=True)):
+    own = x._array.shape
+    wanted = shape if whole is None or len(own) != len(shape) else resized(shape, whole, own[whole])
+    if wanted == own:
+        return x
+    if len(own) != len(shape) or any(a > b for a, b in zip(wanted, own, strict=True)):
         raise RuntimeError(
             f"{op}: an index of shape {shape} does not fit {name} of shape {x.shape}"
         )
-    return x if wanted == x.shape else subview(x, tuple(slice(0, size, 1) for size in wanted))
+    return subview(x, whole_key(wanted))
 
 
 def _at_least_1d(x: Tensor) -> Tensor:
-    return x if x.shape else reshaped(x, (1,))
+    return x if x._array.shape else reshaped(x, (1,))
 
 
 def gather(input: Tensor, dim: int, index: Tensor) -> Tensor:
     """For dim 0 of a matrix, out[i, j] = input[index[i, j], j], and so on."""
-    _require_in_range("gather", input, dim, index)
-    return gathered(input, dim, index)
+    return gathered(input, dim, index, from_end=False)
 
 
-def gathered(input: Tensor, dim: int, index: Tensor) -> Tensor:
-    """`gather`, in which a negative position counts from the end."""
+def gathered(input: Tensor, dim: int, index: Tensor, from_end: bool = True) -> Tensor:
+    """`gather`, in which a negative position may count from the end."""
     at, x = _at_least_1d(positions("gather", index, input)), _at_least_1d(input)
-    dim = checks.dim("gather", dim, input.ndim)
-    out = taken("gather", _corner("gather", "input", x, at.shape, dim), dim, at)
-    return out if index.shape else reshaped(out, ())
+    dim = checks.dim("gather", dim, len(input._array.shape))
+    x = _corner("gather", "input", x, at._array.shape, dim)
+    out = taken("gather", x, dim, at, None if from_end else at)
+    return out if at is index or index.shape else reshaped(out, ())
 
 
 def take_along_dim(input: Tensor, indices: Tensor, dim: int | None = None) -> Tensor:
@@ -116,8 +157,7 @@ def take_along_dim(input: Tensor, indices: Tensor, dim: int | None = None) -> Te
     op = "take_along_dim"
     index = positions(op, indices, input)
     if dim is None:
-        _require_in_range(op, flat := input.flatten(), 0, index)
-        return taken(op, flat, 0, index.flatten())
+        return taken(op, input.flatten(), 0, index := index.flatten(), index)
     if not 0 < input.ndim == index.ndim:
         raise RuntimeError(
             f"{op}: shapes {input.shape} and {index.shape} must have one rank above 0"
@@ -132,17 +172,17 @@ def _source(op: str, input: Tensor, source: Operand, shape: Shape) -> Tensor:
     if not isinstance(source, Tensor):
         number = checks.fitting(op, source, input.dtype)
         return spread(op, number, input.dtype, shape, input._array.device)
-    if source.dtype != input.dtype:
+    if source._array.dtype != input._array.dtype:
         raise RuntimeError(f"{op}: input is {input.dtype}, but its new values are {source.dtype}")
     return _at_least_1d(source)
 
 
 def _scattered(op: str, input: Tensor, dim: int, index: Tensor, src: Operand, add: bool) -> Tensor:
-    _require_in_range(op, input, dim, index)
     index = _at_least_1d(positions(op, index, input))
-    source = _corner(op, "src", _source(op, input, src, index.shape), index.shape, None)
-    out = placed(op, _at_least_1d(input), checks.dim(op, dim, input.ndim), index, source, add)
-    return out if input.shape else reshaped(out, ())
+    shape, rank = index._array.shape, len(input._array.shape)
+    source = _corner(op, "src", _source(op, input, src, shape), shape, None)
+    out = placed(op, _at_least_1d(input), checks.dim(op, dim, rank), index, source, add, index)
+    return out if rank else reshaped(out, ())
 
 
 def scatter(
@@ -167,55 +207,58 @@ def scatter_add(input: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
 
 def along(op: str, index: Tensor, shape: Shape, dim: int) -> Tensor:
     """A vector of positions in `dim`, repeated without a copy for all the rest of `shape`."""
-    count = index.numel()
+    count = math.prod(index._array.shape)
     upright = reshaped(index, (count,) + (1,) * (len(shape) - dim - 1))
     return broadcast(op, upright, resized(shape, dim, count))
 
 
-def _slices(op: str, input: Tensor, dim: int, index: Tensor) -> tuple[int, Tensor]:
+def _slices(
+    op: str, input: Tensor, dim: int, index: Tensor, from_end: bool
+) -> tuple[int, Tensor, Tensor | None]:
+    """The `dim`, `index` and `given` of `taken` and `placed`."""
     index = positions(op, index, input)
-    if index.ndim > 1 or not input.ndim:
+    shape = input._array.shape
+    if len(index._array.shape) > 1 or not shape:
         raise RuntimeError(
             f"{op}: expected a vector of indices into a tensor with dimensions, "
             f"got shapes {index.shape} and {input.shape}"
         )
-    dim = checks.dim(op, dim, input.ndim)
-    return dim, along(op, index, input.shape, dim)
+    dim = checks.dim(op, dim, len(shape))
+    if 0 in shape and not from_end:  # The kernel may have no element to look at.
+        _require_in_range(op, index, shape[dim])
+    return dim, along(op, index, shape, dim), None if from_end else index
 
 
 def index_select(input: Tensor, dim: int, index: Tensor) -> Tensor:
     """The slices along `dim` that a vector of indices names."""
-    _require_in_range("index_select", input, dim, index)
-    return selected(input, dim, index)
+    return taken("index_select", input, *_slices("index_select", input, dim, index, False))
 
 
 def selected(input: Tensor, dim: int, index: Tensor) -> Tensor:
     """`index_select`, in which a negative position counts from the end."""
-    return taken("index_select", input, *_slices("index_select", input, dim, index))
+    return taken("index_select", input, *_slices("index_select", input, dim, index, True))
 
 
 def _slices_placed(
     op: str, input: Tensor, dim: int, index: Tensor, new: Operand, add: bool
 ) -> Tensor:
-    dim, index = _slices(op, input, dim, index)
-    source = _source(op, input, new, index.shape)
-    if source.shape != index.shape:
+    dim, index, given = _slices(op, input, dim, index, op == "index_fill")
+    source = _source(op, input, new, shape := index._array.shape)
+    if source._array.shape != shape:
         raise RuntimeError(f"{op}: source must have shape {index.shape}, got {source.shape}")
-    return placed(op, input, dim, index, source, add)
+    return placed(op, input, dim, index, source, add, given)
 
 
 def index_add(
     input: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: float = 1
 ) -> Tensor:
     """A copy with slice i of `alpha * source` added to slice index[i]."""
-    _require_in_range("index_add", input, dim, index)
     scaled = source if alpha == 1 else source * alpha
     return _slices_placed("index_add", input, dim, index, scaled, True)
 
 
 def index_copy(input: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
     """A copy in which slice index[i] is slice i of `source`."""
-    _require_in_range("index_copy", input, dim, index)
     return _slices_placed("index_copy", input, dim, index, source, False)
 
 

@@ -6,6 +6,8 @@ their dimensions are brought together and flattened, so that one gather or scatt
 
 from __future__ import annotations
 
+import functools
+import itertools
 import math
 from typing import Any, NamedTuple
 
@@ -15,6 +17,8 @@ from ferrule import _dtypes
 from ferrule._autograd.tape import needs_grad
 from ferrule._core import checks
 from ferrule._core.dispatch import dispatch
+from ferrule._core.fused import Outputs, fused
+from ferrule._core.sparse import is_sparse
 from ferrule._core.strides import are_unpermuted, likely_strides, note_order
 from ferrule._core.tensor import Tensor
 from ferrule._dtypes import FLOATS
@@ -28,7 +32,7 @@ from ferrule._ops.inplace import update, write
 from ferrule._ops.joining import stack
 from ferrule._ops.logic import truth
 from ferrule._ops.operands import Operand, spread
-from ferrule._ops.views import broadcast, can_view, permuted, position, reshaped, subview
+from ferrule._ops.views import broadcast, can_view, permuted, position, reshaped, subview, whole_key
 
 __all__ = ["masked_select", "nonzero"]
 
@@ -49,9 +53,13 @@ def _item(item: Any, device: str) -> Any:
     """None, ..., a slice, an int, or a tensor of int64 or bool."""
     if item is None or item is Ellipsis or type(item) in (int, slice):
         return item
-    if isinstance(item, np.integer):
+    if isinstance(item, Tensor):
+        array = item._array
+        if array.dtype in (_dtypes.int64, _dtypes.bool_) and array.shape and array.device == device:
+            return item
+    elif isinstance(item, np.integer):
         return int(item)
-    if isinstance(item, bool | np.bool_ | list | tuple | range | np.ndarray):
+    elif isinstance(item, bool | np.bool_ | list | tuple | range | np.ndarray):
         values = np.asarray(item)
         empty = not (values.size or isinstance(item, np.ndarray))
         counts = empty or (values.dtype.kind in "iu" and values.dtype != _dtypes.uint8)
@@ -74,7 +82,11 @@ def _width(item: Any) -> int:
     """How many dimensions an item stands for."""
     if item is None or item is Ellipsis:
         return 0
-    return item.ndim if isinstance(item, Tensor) and item.dtype.kind == "b" else 1
+    return len(item._array.shape) if isinstance(item, Tensor) and _is_mask(item) else 1
+
+
+def _is_mask(x: Tensor) -> bool:
+    return x._array.dtype.kind == "b"
 
 
 def _items(input: Tensor, key: Any) -> list[Any]:
@@ -105,9 +117,10 @@ def _slice(item: slice, size: int) -> slice:
 
 
 def _parse(input: Tensor, key: Any) -> tuple[Tensor, list[_Chooser]]:
-    if (plain := _basic(input._array.shape, key)) is not None:
+    shape = input._array.shape
+    if (plain := _basic(shape, key)) is not None:
         return subview(input, plain), []
-    sizes = iter(input.shape)
+    sizes = iter(shape)
     basic: list[int | slice | None] = []
     choosers = []
     for item in _items(input, key):
@@ -118,14 +131,16 @@ def _parse(input: Tensor, key: Any) -> tuple[Tensor, list[_Chooser]]:
         elif type(item) is int:
             basic.append(position("index", item, next(sizes)))
         else:
-            covered = tuple(next(sizes) for _ in range(_width(item)))
-            if item.dtype.kind == "b" and item.shape != covered:
+            covered = tuple(itertools.islice(sizes, _width(item)))
+            if _is_mask(item) and item._array.shape != covered:
                 raise IndexError(
                     f"index: a mask of shape {item.shape} does not fit sizes {covered}"
                 )
-            first = sum(type(entry) is not int for entry in basic)
+            first = len(basic) - list(map(type, basic)).count(int)
             choosers.append(_Chooser(item, range(first, first + len(covered))))
-            basic += [slice(0, size, 1) for size in covered]
+            basic += whole_key(covered)
+    if choosers and tuple(basic) == whole_key(shape) and not is_sparse(input):
+        return input, choosers
     return subview(input, tuple(basic)), choosers
 
 
@@ -133,32 +148,48 @@ def _true_positions(mask: Tensor) -> Tensor:
     return dispatch("nonzero", reshaped(mask, (mask.numel(),)))[0]
 
 
-def _flat_index(view: Tensor, choosers: list[_Chooser]) -> Tensor:
-    """Positions among all the dimensions chosen from, counted row by row."""
-    indices = [_true_positions(x) if x.dtype.kind == "b" else x for x, _ in choosers]
+@fused()
+def flat_index(indices: list[Tensor], sizes: Shape, shape: Shape) -> Outputs:
+    """Positions among dimensions of these sizes, counted row by row. All broadcast to `shape`."""
+    flat = indices[0].new_zeros(shape)
+    for index, size in zip(indices, sizes, strict=True) if 0 not in shape else ():
+        # Looking each position up checks its range and counts it from the front, on the device.
+        checked = taken("index", arange(size, device=index.device), 0, index.flatten())
+        flat = flat * size + reshaped(checked, index.shape)
+    return (flat,)
+
+
+def _flat_index(sizes: Shape, choosers: list[_Chooser]) -> Tensor:
+    """Positions among all the dimensions chosen from."""
+    indices = [_true_positions(x) if _is_mask(x) else x for x, _ in choosers]
     if len(indices) == 1:
         return indices[0]
-    shape = broadcast_shape(*(x.shape for x in indices))
+    shape = broadcast_shape(*[x._array.shape for x in indices])
     if shape is None:
         shapes = ", ".join(str(x.shape) for x in indices)
         raise IndexError(f"index: arrays of shapes {shapes} do not broadcast")
-    flat = view.new_zeros(shape, dtype=_dtypes.int64)
-    if 0 in shape:
-        return flat
-    for index, (_, dims) in zip(indices, choosers, strict=True):
-        size = math.prod(view.shape[dim] for dim in dims)
-        # Looking each position up checks its range and counts it from the front, on the device.
-        checked = taken("index", arange(size, device=view.device), 0, index.flatten())
-        flat = flat * size + reshaped(checked, index.shape)
-    return flat
+    covered = tuple([math.prod(sizes[dims.start : dims.stop]) for _, dims in choosers])
+    return flat_index(indices, covered, shape)[0]
 
 
-def _landing(choosers: list[_Chooser], chosen: list[int]) -> int:
-    """How many other dimensions come before the arrays' own: none, if the arrays are apart."""
-    arrays = [dims for index, dims in choosers if index.shape or index.dtype.kind == "b"]
-    if not arrays or any(dim not in chosen for dim in range(arrays[0].start, arrays[-1].start)):
-        return 0
-    return sum(dim not in chosen for dim in range(arrays[0].start))
+@functools.lru_cache(maxsize=1024)
+def _arrangement(
+    sizes: Shape, choosers: tuple[tuple[range, bool], ...]
+) -> tuple[Shape | None, Shape, int]:
+    """From the dimensions of each chooser, and whether it is an array and not one integer.
+
+    Gives the order that brings those together, if it is another, the shape with them as one, and
+    which one that is. It is the first if the arrays are apart.
+    """
+    chosen = [dim for dims, _ in choosers for dim in dims]
+    others = [dim for dim in range(len(sizes)) if dim not in chosen]
+    starts = [dims.start for dims, is_array in choosers if is_array]
+    are_together = starts and all(dim in chosen for dim in range(starts[0], starts[-1]))
+    at = sum(dim < starts[0] for dim in others) if are_together else 0
+    order = (*others[:at], *chosen, *others[at:])
+    merged = [sizes[dim] for dim in others]
+    merged.insert(at, math.prod(sizes[dim] for dim in chosen))
+    return None if order == tuple(range(len(sizes))) else order, tuple(merged), at
 
 
 class _Choice(NamedTuple):
@@ -170,17 +201,13 @@ class _Choice(NamedTuple):
 
 
 def _choice(view: Tensor, choosers: list[_Chooser]) -> _Choice:
-    flat = _flat_index(view, choosers)
-    chosen = [dim for _, dims in choosers for dim in dims]
-    others = [dim for dim in range(view.ndim) if dim not in chosen]
-    at = _landing(choosers, chosen)
-    source = permuted(view, (*others[:at], *chosen, *others[at:]))
-    end = at + len(chosen)
-    before, after = source.shape[:at], source.shape[end:]
-    merged = (*before, math.prod(source.shape[at:end]), *after)
-    return _Choice(
-        source, merged, at, along("index", flat, merged, at), before + flat.shape + after
-    )
+    sizes = view._array.shape
+    flat = _flat_index(sizes, choosers)
+    kinds = tuple([(dims, bool(x._array.shape) or _is_mask(x)) for x, dims in choosers])
+    order, merged, at = _arrangement(sizes, kinds)
+    source = view if order is None else permuted(view, order)
+    shape = merged[:at] + flat._array.shape + merged[at + 1 :]
+    return _Choice(source, merged, at, along("index", flat, merged, at), shape)
 
 
 def _basic(shape: Shape, key: Any) -> Key | None:
@@ -191,7 +218,7 @@ def _basic(shape: Shape, key: Any) -> Key | None:
     for item in items:
         if item is Ellipsis and skipped is None:
             skipped = shape[len(basic) : len(basic) + max(len(shape) - len(items) + 1, 0)]
-            basic += [slice(0, size, 1) for size in skipped]
+            basic += whole_key(skipped)
         elif len(basic) == len(shape):
             return None
         elif type(item) is slice:
@@ -200,7 +227,7 @@ def _basic(shape: Shape, key: Any) -> Key | None:
             basic.append(item % size)
         else:
             return None
-    return (*basic, *[slice(0, size, 1) for size in shape[len(basic) :]])
+    return (*basic, *whole_key(shape)[len(basic) :])
 
 
 def getitem(input: Tensor, key: Any) -> Tensor:
@@ -209,11 +236,11 @@ def getitem(input: Tensor, key: Any) -> Tensor:
         return view
     source, merged, dim, index, shape = _choice(view, choosers)
     out = taken("index", reshaped(source, merged), dim, index)
-    if all(not x.shape and x.dtype.kind == "i" for x, _ in choosers):
+    if modes.exporting and all(not (x.shape or _is_mask(x)) for x, _ in choosers):
         out._storage.read_only = _NOT_A_VIEW
-    out = out if out.shape == shape else reshaped(out, shape)
+    out = reshaped(out, shape)
     for x, _ in choosers:  # PyTorch may lay the result out as an index is.
-        if x.dtype.kind == "i" and not are_unpermuted([x]):
+        if not (_is_mask(x) or are_unpermuted([x])):
             end = len(shape) - len(merged[dim + 1 :])
             inner = (end - x.ndim + d for d in order_of(likely_strides(x)))
             return note_order(out, (*range(end - x.ndim), *inner, *range(end, len(shape))), False)

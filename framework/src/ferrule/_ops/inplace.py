@@ -69,7 +69,7 @@ def write(op: str, target: Tensor, value: Operand, *, derived: bool = False) -> 
     array = target._array
     dtype, shape, device = array.dtype, array.shape, array.device
     if isinstance(value, Tensor):
-        if value._storage is target._storage:
+        if _may_overlap(value, target):
             value = clone(value)
         value = broadcast(op, move(cast(value, dtype), device), shape)
     else:

@@ -15,13 +15,16 @@ from ferrule._layout import Key
 from ferrule._ops.copies import cast
 from ferrule._ops.gathering import along, resized
 from ferrule._ops.operands import constant
-from ferrule._ops.views import key_along, reshaped, subview, unsqueeze
+from ferrule._ops.views import key_along, reshaped, subview
 
 __all__ = ["cat", "chunk", "hstack", "meshgrid", "split", "stack", "unbind", "vstack"]
 
 
 def _parts(op: str, tensors: Sequence[Tensor]) -> list[Tensor]:
-    if isinstance(tensors, Tensor) or not isinstance(tensors, Iterable):
+    is_sequence = (
+        type(tensors) is list or type(tensors) is tuple
+    )  # An abstract class is slow to ask.
+    if not is_sequence and (isinstance(tensors, Tensor) or not isinstance(tensors, Iterable)):
         raise TypeError(f"{op}: expected a list or tuple of tensors, got {type(tensors).__name__}")
     parts = list(tensors)
     if not parts:
@@ -45,7 +48,7 @@ def _joined(op: str, parts: list[Tensor], dim: int) -> Tensor:
 
     def backward(grad: Tensor, needs: Needs) -> Gradients:
         return [
-            subview(grad, key_along(grad.shape, dim, run)) if needed else None
+            subview(grad, key_along(grad._array.shape, dim, run)) if needed else None
             for run, needed in zip(_runs(sizes), needs, strict=True)
         ]
 
@@ -56,12 +59,13 @@ def cat(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
     """Joins tensors along a dimension that they have. One of shape (0,) fits anywhere."""
     parts = _parts("cat", tensors)
     shapes = dict.fromkeys([x._array.shape for x in parts])
-    first = next((shape for shape in shapes if shape != (0,)), (0,))
+    if (first := parts[0]._array.shape) == (0,):
+        first = next((shape for shape in shapes if shape != (0,)), (0,))
     if not first:
         raise RuntimeError("cat: tensors with no dimensions cannot be joined; use stack()")
     dim = checks.dim("cat", dim, len(first))
-    empty = resized(first, dim, 0)
-    for shape in shapes:
+    for shape in shapes if len(shapes) > 1 else ():
+        empty = resized(first, dim, 0)
         if shape == (0,):
             parts = [reshaped(x, empty) if x._array.shape == shape else x for x in parts]
         elif len(shape) != len(first) or resized(shape, dim, 0) != empty:
@@ -72,12 +76,13 @@ def cat(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
 def stack(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
     """Joins tensors of one shape along a new dimension."""
     parts = _parts("stack", tensors)
-    shape = parts[0].shape
+    shape = parts[0]._array.shape
     for x in parts:
-        if x.shape != shape:
+        if x._array.shape != shape:
             raise RuntimeError(f"stack: all must have one shape, got {shape} and {x.shape}")
     dim = checks.dim("stack", dim, len(shape) + 1)
-    return _joined("stack", [unsqueeze(x, dim) for x in parts], dim)
+    shape = (*shape[:dim], 1, *shape[dim:])
+    return _joined("stack", [reshaped(x, shape) for x in parts], dim)
 
 
 def vstack(tensors: Sequence[Tensor]) -> Tensor:
@@ -116,7 +121,7 @@ def _piece(input: Tensor, key: Key) -> Tensor:
 
 def _cut(op: str, input: Tensor, dim: int, places: Sequence[int | slice]) -> tuple[Tensor, ...]:
     """Views that cover `dim` in order. Their gradients are joined once, in a single node."""
-    shape, dtype, device = input.shape, input.dtype, input._array.device
+    shape, dtype, device = input._array.shape, input._array.dtype, input._array.device
 
     def backward(grads: list[Tensor | None], _: Needs) -> Gradients:
         parts = []
@@ -134,8 +139,9 @@ def _cut(op: str, input: Tensor, dim: int, places: Sequence[int | slice]) -> tup
 
 def _dim_and_size(op: str, input: Tensor, dim: int) -> tuple[int, int]:
     checks.tensors(op, input=input)
-    dim = checks.real_dim(op, dim, input.ndim)
-    return dim, input.shape[dim]
+    shape = input._array.shape
+    dim = checks.real_dim(op, dim, len(shape))
+    return dim, shape[dim]
 
 
 def _even_sizes(total: int, size: int) -> list[int]:

@@ -56,7 +56,7 @@ def align(op: str, a: Operand, b: Operand, floating: bool = False) -> tuple[Tens
         shape, dtype = x.shape, x.dtype
         if isinstance(b, Tensor):
             y = b._array
-            is_alike = dtype is y.dtype and (not floating or dtype.char in FLOATS)
+            is_alike = dtype == y.dtype and (not floating or dtype.char in FLOATS)
             if shape != y.shape:
                 shape = common_shape(op, shape, y.shape)
                 if is_alike:

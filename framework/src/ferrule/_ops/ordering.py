@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import NamedTuple, overload
 
 from ferrule import _dtypes
@@ -32,7 +33,7 @@ class Selection(NamedTuple):
 
 def choosing_dims(op: str, input: Tensor, dim: Dims) -> Shape:
     dims = named_dims(op, input, dim)
-    if not count(input.shape, dims):
+    if not count(input._array.shape, dims):
         raise IndexError(f"{op}: a tensor of shape {input.shape} has no elements to choose from")
     return dims
 
@@ -51,8 +52,9 @@ def _shared_gradient(shape: Shape, dims: Shape) -> Backward:
 def _extreme(op: str, input: Tensor, dim: Dims, keepdim: bool) -> Tensor:
     dims = choosing_dims(op, input, dim)
     (out,) = dispatch("reduce", op[-3:], input, dims)
-    record(op, out, (input,), _shared_gradient(input.shape, dims), (input, out))
-    return reshaped(out, kept(input.shape, dims)) if keepdim else out
+    shape = input._array.shape
+    record(op, out, (input,), _shared_gradient(shape, dims), (input, out))
+    return reshaped(out, kept(shape, dims)) if keepdim else out
 
 
 def amax(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
@@ -67,13 +69,14 @@ def amin(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
 
 def _position(op: str, input: Tensor, dim: int | None, keepdim: bool) -> Tensor:
     dims = choosing_dims(op, input, None if dim is None else checks.integer(op, "dim", dim))
-    x = input.detach() if input.dtype.char in FLOATS else cast(input, _dtypes.int64)
-    if op.endswith("min"):
-        x = -x if x.dtype.char in FLOATS else ~x  # The smallest integer has no negative.
-    (out,) = (
-        dispatch("argmax", x, dims[0]) if len(dims) == 1 else dispatch("argmax", x.flatten(), 0)
-    )
-    return reshaped(out, kept(input.shape, dims)) if keepdim else out
+    shape, is_float = input._array.shape, input._array.dtype.char in FLOATS
+    x = input if is_float else cast(input, _dtypes.int64)
+    if op.endswith("min"):  # The smallest integer has no negative.
+        (x,) = dispatch("unary", "neg" if is_float else "not", x)
+    if len(dims) != 1:
+        x = reshaped(x.detach(), (math.prod(shape),))
+    (out,) = dispatch("argmax", x, dims[0] if len(dims) == 1 else 0)
+    return reshaped(out, kept(shape, dims)) if keepdim else out
 
 
 def argmax(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Tensor:
@@ -173,8 +176,11 @@ def sort(
 ) -> Selection:
     """(values, indices), sorted along `dim`. Equal values always keep their order."""
     checks.tensors("sort", input=input)
-    dim = checks.dim("sort", dim, input.ndim)
-    both = _sorted("sort", input, dim, input.shape[dim] if input.ndim else 1, descending)
+    shape = input._array.shape
+    dim = checks.dim("sort", dim, len(shape))
+    both = _sorted("sort", input, dim, shape[dim] if shape else 1, descending)
+    if both.values._storage.is_plain and input._storage.is_plain:
+        return both
     return Selection(*(laid_out_like(as_owner(x), input) for x in both))
 
 
@@ -190,7 +196,8 @@ def topk(
         raise RuntimeError(f"topk: k is {k}, but dim {dim} of shape {shape} has size {size}")
     found = _sorted("topk", input, along, k, largest)
     for x in found:
-        note_order(x, tuple(range(len(shape))))
+        if not x._storage.is_plain:
+            note_order(x, tuple(range(len(shape))))
     return found
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import warnings
 from typing import Literal
 
@@ -14,22 +15,24 @@ from ferrule._ops.autocast import raised
 from ferrule._ops.choices import where
 from ferrule._ops.copies import cast
 from ferrule._ops.loss import Reduction, reduced
-from ferrule._ops.operands import common_shape, widened
+from ferrule._ops.operands import align, common_shape, widened
 from ferrule._ops.pointwise import sub
+from ferrule._ops.reductions import squared_distance
 from ferrule._ops.value_checks import require_within
 from ferrule._ops.views import broadcast
 
 
-def _errors(op: str, input: Tensor, target: Tensor) -> Tensor:
+def _compared(op: str, input: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
     checks.floats(op, input=input)
     checks.tensors(op, target=target)
-    if input.shape != target.shape:
+    if input._array.shape != target._array.shape:
         warnings.warn(
             f"{op}: an input of shape {input.shape} and a target of shape {target.shape} broadcast "
             f"to {common_shape(op, input.shape, target.shape)}, which is rarely what is meant",
             stacklevel=3,
         )
-    return sub(*raised(input, target))
+    input, target = raised(input, target)
+    return align(op, input, target)
 
 
 def mse_loss(input: Tensor, target: Tensor, *, reduction: Reduction = "mean") -> Tensor:
@@ -37,8 +40,13 @@ def mse_loss(input: Tensor, target: Tensor, *, reduction: Reduction = "mean") ->
 
     The arguments and shapes are those of `nn.MSELoss`.
     """
-    errors = _errors("mse_loss", input, target)
-    return cast(reduced("mse_loss", widened(errors).square(), reduction), errors.dtype)
+    op = "mse_loss"
+    a, b = _compared(op, input, target)
+    shape, dtype = a._array.shape, a._array.dtype
+    if reduction not in ("mean", "sum"):
+        return cast(reduced(op, widened(sub(a, b)).square(), reduction), dtype)
+    total = squared_distance(op, widened(a), widened(b), tuple(range(len(shape))))
+    return cast(total if reduction == "sum" else total / math.prod(shape), dtype)
 
 
 def l1_loss(input: Tensor, target: Tensor, *, reduction: Reduction = "mean") -> Tensor:
@@ -46,7 +54,7 @@ def l1_loss(input: Tensor, target: Tensor, *, reduction: Reduction = "mean") -> 
 
     The arguments and shapes are those of `nn.L1Loss`.
     """
-    return reduced("l1_loss", _errors("l1_loss", input, target).abs(), reduction)
+    return reduced("l1_loss", sub(*_compared("l1_loss", input, target)).abs(), reduction)
 
 
 def _huber(errors: Tensor, delta: float) -> Tensor:
@@ -67,7 +75,9 @@ def huber_loss(
     """
     if not delta > 0:
         raise ValueError(f"huber_loss: delta must be above zero, got {delta}")
-    return reduced("huber_loss", _huber(_errors("huber_loss", input, target), delta), reduction)
+    return reduced(
+        "huber_loss", _huber(sub(*_compared("huber_loss", input, target)), delta), reduction
+    )
 
 
 def smooth_l1_loss(
@@ -79,7 +89,7 @@ def smooth_l1_loss(
     """
     if not beta >= 0:
         raise ValueError(f"smooth_l1_loss: beta must be zero or more, got {beta}")
-    errors = _errors("smooth_l1_loss", input, target)
+    errors = sub(*_compared("smooth_l1_loss", input, target))
     return reduced(
         "smooth_l1_loss", _huber(errors, beta) / beta if beta else errors.abs(), reduction
     )

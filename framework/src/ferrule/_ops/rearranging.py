@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Sequence
 
@@ -10,31 +11,36 @@ import numpy as np
 from ferrule._autograd.tape import Gradients, Needs, record
 from ferrule._core import checks
 from ferrule._core.dispatch import dispatch
+from ferrule._core.fused import Outputs, fused
 from ferrule._core.strides import are_unpermuted
 from ferrule._core.tensor import Tensor
 from ferrule._dtypes import Scalar
-from ferrule._layout import order_of
-from ferrule._ops.aliasing import as_owner, laid_out_like
+from ferrule._layout import Shape, order_of
+from ferrule._ops.aliasing import laid_out_like
 from ferrule._ops.copies import clone, copy
 from ferrule._ops.creation import arange
 from ferrule._ops.gathering import positions, resized, selected
-from ferrule._ops.joining import cat, split
 from ferrule._ops.operands import constant
-from ferrule._ops.views import broadcast, reshaped, subview
+from ferrule._ops.views import broadcast, key_along, reshaped, subview
 
 __all__ = ["flip", "repeat_interleave", "roll", "tile"]
+
+
+@fused(widens=False)
+def reversed_along(x: Tensor, dims: Shape) -> Outputs:
+    for dim in dims:
+        x = selected(x, dim, arange(x.shape[dim] - 1, -1, -1, device=x._array.device))
+    return (x,)
 
 
 def flip(input: Tensor, *dimensions: int | Sequence[int], dims: Sequence[int] = ()) -> Tensor:
     """A copy with the order reversed in each of these dimensions."""
     checks.tensors("flip", input=input)
-    chosen = checks.dims("flip", checks.integers("flip", "dims", dimensions or (dims,)), input.ndim)
-    out = input.detach()
-    if not chosen or not input.ndim:
+    rank = len(input._array.shape)
+    chosen = checks.dims("flip", checks.integers("flip", "dims", dimensions or (dims,)), rank)
+    if not chosen or not rank:
         return clone(input)
-    for dim in chosen:
-        out = selected(out, dim, arange(out.shape[dim] - 1, -1, -1, device=out._array.device))
-    out = laid_out_like(as_owner(out), input)
+    out = laid_out_like(reversed_along(input, chosen)[0], input)
     return record("flip", out, (input,), lambda grad, _: (flip(grad, chosen),))
 
 
@@ -50,23 +56,37 @@ def roll(input: Tensor, shifts: int | Sequence[int], dims: int | Sequence[int] =
     if len(steps) != len(named) or not steps:
         raise RuntimeError(f"roll: expected a shift for each of dims {named}, got {steps}")
     for step, dim in zip(steps, named, strict=True):
-        size = input.shape[checks.real_dim("roll", dim, input.ndim)]
-        wrapped = step % (size or 1)
-        input = cat(split(input, (size - wrapped, wrapped), dim)[::-1], dim)
+        input = _rolled(input, step, checks.real_dim("roll", dim, len(input._array.shape)))
     return input
+
+
+def _rolled(input: Tensor, step: int, dim: int) -> Tensor:
+    shape = input._array.shape
+    cut = -step % (shape[dim] or 1)
+    runs = slice(cut, shape[dim], 1), slice(0, cut, 1)
+    parts = [dispatch("index", input, key_along(shape, dim, run))[0] for run in runs]
+    (out,) = dispatch("concatenate", parts, dim)
+    return record("roll", out, (input,), lambda grad, _: (_rolled(grad, -step, dim),))
 
 
 def _repeated(op: str, input: Tensor, counts: Sequence[int], adjacent: bool) -> Tensor:
     """Repeats each element where it is, or else each dimension as a whole."""
     if min(counts, default=0) < 0:
         raise ValueError(f"{op}: repeats cannot be negative, got {tuple(counts)}")
-    sizes = (1,) * (len(counts) - input.ndim) + input.shape
+    before, after, shape = _repetition(input._array.shape, tuple(counts), adjacent)
+    spread = broadcast(op, reshaped(input, before), after)
+    return reshaped(copy(spread, input._array.dtype, tuple(range(len(after)))), shape)
+
+
+@functools.lru_cache(maxsize=1024)
+def _repetition(shape: Shape, counts: Shape, adjacent: bool) -> tuple[Shape, Shape, Shape]:
+    """The shapes before and after broadcasting, and the result's."""
+    sizes = (1,) * (len(counts) - len(shape)) + shape
     # Dimensions of size 1 are left out, so that the rank stays low for the kernels.
     pairs = [((size, size), (1, count)) for size, count in zip(sizes, counts, strict=True)]
     steps = [step for pair in pairs for step in pair[:: 1 if adjacent else -1] if step != (1, 1)]
     before, after = (tuple(step[side] for step in steps) for side in (0, 1))
-    out = copy(broadcast(op, reshaped(input, before), after), input.dtype, tuple(range(len(after))))
-    return reshaped(out, tuple(map(math.prod, zip(sizes, counts, strict=True))))
+    return before, after, tuple(map(math.prod, zip(sizes, counts, strict=True)))
 
 
 def repeat(input: Tensor, *repeats: int | Sequence[int]) -> Tensor:
@@ -105,7 +125,7 @@ def constant_pad(input: Tensor, pad: Sequence[int], value: Scalar = 0) -> Tensor
     """`pad` is (before, after) for each dimension from the last back. Negative amounts crop."""
     checks.tensors("pad", input=input)
     input = input._densified()
-    amounts, shape = checks.integers("pad", "pad", (pad,)), input.shape
+    amounts, shape = checks.integers("pad", "pad", (pad,)), input._array.shape
     if len(amounts) % 2 or len(amounts) > 2 * len(shape):
         raise RuntimeError(f"pad: expected pairs for dimensions of shape {shape}, got {amounts}")
     pairs = [(0, 0)] * (len(shape) - len(amounts) // 2)

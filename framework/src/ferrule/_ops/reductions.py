@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import TypeAlias
@@ -11,6 +12,8 @@ from ferrule._autograd.grad_mode import is_grad_enabled
 from ferrule._autograd.tape import Gradients, Needs, needs_grad, record
 from ferrule._core import checks
 from ferrule._core.dispatch import dispatch
+from ferrule._core.fused import Outputs, differentiable, fused
+from ferrule._core.sparse import is_sparse
 from ferrule._core.tensor import Tensor
 from ferrule._dtypes import FLOATS, DType
 from ferrule._layout import Shape
@@ -51,6 +54,7 @@ def named_dims(op: str, input: Tensor, dim: Dims) -> Shape:
     return tuple(dims if dims and ndim else range(ndim))
 
 
+@functools.lru_cache(maxsize=1024)
 def kept(shape: Shape, dims: Shape) -> Shape:
     return tuple([1 if dim in dims else size for dim, size in enumerate(shape)])
 
@@ -74,14 +78,35 @@ def _finished(out: Tensor, shape: Shape, dims: Shape, keepdim: bool, dtype: DTyp
 def _total(op: str, input: Tensor, dims: Shape, divisor: int = 1) -> Tensor:
     shape = input._array.shape
 
-    def divided(x: Tensor) -> Tensor:
-        return x if divisor == 1 else x / divisor
-
     def backward(grad: Tensor, _: Needs) -> Gradients:
-        grad = divided(grad)
-        return (broadcast(op, reshaped(grad, kept(shape, dims)) if grad.shape else grad, shape),)
+        return (_spread(op, grad if divisor == 1 else grad / divisor, shape, dims),)
 
-    return record(op, divided(dispatch("sum", input, dims)[0]), (input,), backward)
+    (out,) = dispatch("sum", input, dims)
+    return record(op, out if divisor == 1 else out / divisor, (input,), backward)
+
+
+def _spread(op: str, total: Tensor, shape: Shape, dims: Shape) -> Tensor:
+    """A view of a reduction's result at each place that went into it."""
+    return broadcast(op, reshaped(total, kept(shape, dims)) if total._array.shape else total, shape)
+
+
+@fused()
+def sum_squared_gaps(a: Tensor, b: Tensor | None, dims: Shape) -> Outputs:
+    gaps = a if b is None else a - b
+    return (_total("sum", gaps * gaps, dims),)
+
+
+def squared_distance(op: str, a: Tensor, b: Tensor | None, dims: Shape) -> Tensor:
+    """The sum of (a - b) ** 2, for one shape and a dtype wider than 16 bits. None stands for 0."""
+    shape = a._array.shape
+
+    def backward(grad: Tensor, needs: Needs, a: Tensor, b: Tensor | None) -> Gradients:
+        slope = _spread(op, grad * 2, shape, dims) * (a if b is None else a - b)
+        return slope, -slope if needs[1] else None
+
+    if is_sparse(a) or is_sparse(b):
+        return _total(op, (a if b is None else a - b) ** 2, dims)
+    return record(op, sum_squared_gaps(a, b, dims)[0], (a, b), backward, (a, b))
 
 
 def sum(
@@ -90,6 +115,8 @@ def sum(
     """Integers and bools are summed as int64, and 16-bit floats in float32 or wider."""
     dims = named_dims("sum", input, dim)
     out = _total("sum", _accumulated("sum", input, dtype), dims)
+    if dtype is None and not keepdim:
+        return out
     return _finished(out, input._array.shape, dims, keepdim, dtype)
 
 
@@ -120,7 +147,7 @@ def prod(
     input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: DType | None = None
 ) -> Tensor:
     """Integers and bools are multiplied as int64."""
-    dims, shape = named_dims("prod", input, dim), input.shape
+    dims, shape = named_dims("prod", input, dim), input._array.shape
 
     def backward(grad: Tensor, _: Needs, x: Tensor) -> Gradients:
         if is_grad_enabled():
@@ -138,17 +165,28 @@ def prod(
 def cumsum(input: Tensor, dim: int, *, dtype: DType | None = None) -> Tensor:
     """The running sum along `dim`. Integers and bools give int64."""
     checks.tensors("cumsum", input=input)
-    dim = checks.dim("cumsum", dim, input.ndim)
+    rank = len(input._array.shape)
+    dim = checks.dim("cumsum", dim, rank)
 
     def backward(grad: Tensor, _: Needs) -> Gradients:
         return (cumsum(grad.flip(dim), dim).flip(dim),)
 
     input = _accumulated("cumsum", input, dtype)
-    if input.ndim:
+    if rank:
         out = record("cumsum", dispatch("cumsum", input, dim)[0], (input,), backward)
     else:
         out = clone(input)
     return out if dtype is None else cast(out, dtype)
+
+
+@fused()
+def running_product(x: Tensor, dim: int) -> Outputs:
+    out, size = clone(x), x.shape[dim]
+    # Each round doubles the run that an element covers. Nothing is divided, so zeros do no harm.
+    for reach in (2**power for power in range(max(size - 1, 0).bit_length())):
+        done, rest = out.split((reach, size - reach), dim)
+        out = cat([done, rest * out.narrow(dim, 0, size - reach)], dim)
+    return (out,)
 
 
 def cumprod(input: Tensor, dim: int, *, dtype: DType | None = None) -> Tensor:
@@ -156,17 +194,21 @@ def cumprod(input: Tensor, dim: int, *, dtype: DType | None = None) -> Tensor:
     checks.tensors("cumprod", input=input)
     dim = checks.dim("cumprod", dim, input.ndim)
     input = _accumulated("cumprod", input, dtype)
-    out, size = clone(widened(input)), input.shape[dim] if input.ndim else 1
-    # Each round doubles the run that an element covers. Nothing is divided, so zeros do no harm.
-    for reach in (2**power for power in range(max(size - 1, 0).bit_length())):
-        done, rest = out.split((reach, size - reach), dim)
-        out = cat([done, rest * out.narrow(dim, 0, size - reach)], dim)
+    x = widened(input)
+    if not x.ndim:
+        out = clone(x)
+    else:
+        (out,) = (
+            differentiable(running_product, x, dim) if needs_grad(x) else running_product(x, dim)
+        )
     return cast(out, input.dtype if dtype is None else dtype)
 
 
 def _quantified(op: str, input: Tensor, dim: Dims, keepdim: bool) -> Tensor:
-    dims, shape = named_dims(op, input, dim), input.shape
-    if isinstance(dim, Sequence) and not dim:  # Here alone, naming none means none.
+    dims, shape = named_dims(op, input, dim), input._array.shape
+    if (
+        dim is not None and isinstance(dim, Sequence) and not dim
+    ):  # Here alone, naming none means none.
         return clone(truth(op, input))
     if count(shape, dims):
         (out,) = dispatch("reduce", "min" if op == "all" else "max", truth(op, input), dims)
@@ -198,8 +240,12 @@ def _variance(
     if isinstance(dim, bool):  # PyTorch's var(input, unbiased)
         return _variance(op, input, None, dim, keepdim, correction)
     dims, x = named_dims(op, input, dim), widened(input)
-    freedom = count(x.shape, dims) - (unbiased if correction is None else correction)
-    return sum((x - mean(x, dims, True)) ** 2, dims, keepdim) / max(freedom, 0)
+    shape = x._array.shape
+    size = count(shape, dims)
+    centre = _spread(op, _total(op, x, dims, size), shape, dims)
+    out = squared_distance(op, x, centre, dims)
+    freedom = size - (unbiased if correction is None else correction)
+    return _finished(out / max(freedom, 0), shape, dims, keepdim, None)
 
 
 def var(
@@ -211,7 +257,7 @@ def var(
     correction: float | None = None,
 ) -> Tensor:
     """The squared deviations, summed and divided by their count less `correction`, by default 1."""
-    return cast(_variance("var", input, dim, unbiased, keepdim, correction), input.dtype)
+    return cast(_variance("var", input, dim, unbiased, keepdim, correction), input._array.dtype)
 
 
 def _root(x: Tensor, degree: float = 2) -> Tensor:
@@ -232,7 +278,9 @@ def std(
     correction: float | None = None,
 ) -> Tensor:
     """The square root of `var`."""
-    return cast(_root(_variance("std", input, dim, unbiased, keepdim, correction)), input.dtype)
+    return cast(
+        _root(_variance("std", input, dim, unbiased, keepdim, correction)), input._array.dtype
+    )
 
 
 def norm(input: Tensor, p: float | str = 2, dim: Dims = None, keepdim: bool = False) -> Tensor:
@@ -248,9 +296,12 @@ def norm(input: Tensor, p: float | str = 2, dim: Dims = None, keepdim: bool = Fa
         out = x.abs().amax(dims, keepdim) if degree > 0 else x.abs().amin(dims, keepdim)
     elif 0 < degree < 1:  # An element of 0 has an infinite slope, and gets no gradient.
         out = _root(sum(_root(x.abs(), 1 / degree), dims, keepdim), degree)
+    elif degree == 2:
+        out = _root(squared_distance("norm", x, None, dims))
+        out = _finished(out, x._array.shape, dims, keepdim, None)
     else:
-        out = _root(sum((x if degree == 2 else x.abs()) ** degree, dims, keepdim), degree)
-    return cast(out, input.dtype)
+        out = _root(sum(x.abs() ** degree, dims, keepdim), degree)
+    return cast(out, input._array.dtype)
 
 
 def logsumexp(input: Tensor, dim: Dims, keepdim: bool = False) -> Tensor:

@@ -10,6 +10,7 @@ from ferrule._autograd.tape import Gradients, Needs, record
 from ferrule._core import checks
 from ferrule._core.fused import differentiable
 from ferrule._core.generators import random_tensor
+from ferrule._core.strides import note_order
 from ferrule._core.tensor import Tensor
 from ferrule._dtypes import DType
 from ferrule._ops import softmax_kernels as kernels
@@ -17,6 +18,7 @@ from ferrule._ops.aliasing import as_owner
 from ferrule._ops.autocast import raised
 from ferrule._ops.copies import cast, clone, contiguous
 from ferrule._ops.operands import widened
+from ferrule._ops.views import movedim
 
 __all__ = ["log_softmax", "softmax"]
 
@@ -27,7 +29,7 @@ def softmax_gradient(log: bool, grad: Tensor, _: Needs, out: Tensor) -> Gradient
 
 def along_last(x: Tensor, log: bool) -> Tensor:
     """The softmax, or its logarithm, in the dtype of `x`."""
-    if 0 in x.shape:
+    if 0 in x._array.shape:
         return clone(x)
     (out,) = kernels.softmax(x, log)
     backward = functools.partial(softmax_gradient, log)
@@ -45,14 +47,16 @@ def _softmax(op: str, input: Tensor, dim: int | None, dtype: DType | None, log: 
     if dim is None:
         dim = int(x.ndim not in (0, 1, 3))
         warnings.warn(f"{op}: no dim was given, so it is {dim}; pass dim={dim}", stacklevel=3)
-    dim = checks.dim(op, dim, x.ndim)
-    if not x.shape:
+    rank = len(x._array.shape)
+    dim = checks.dim(op, dim, rank)
+    if not rank:
         return along_last(x.unsqueeze(0), log).squeeze(0)
-    if dim == x.ndim - 1:
+    if dim == rank - 1:
         return contiguous(along_last(x, log))
-    out = along_last(x.movedim(dim, -1), log).movedim(-1, dim)
-    channels_last = x.ndim > 2 and x.stride(dim) == 1
-    return as_owner(out, x) if channels_last else contiguous(out)
+    out = movedim(along_last(movedim(x, dim, -1), log), -1, dim)
+    if rank > 2 and x.stride(dim) == 1:  # It is channels-last.
+        return as_owner(out, x)
+    return note_order(as_owner(contiguous(out)), tuple(range(rank)))
 
 
 def softmax(input: Tensor, dim: int | None = None, dtype: DType | None = None) -> Tensor:

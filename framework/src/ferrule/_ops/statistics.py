@@ -6,17 +6,32 @@ import math
 
 from ferrule import _dtypes
 from ferrule._core import checks
+from ferrule._core.fused import Outputs, fused
 from ferrule._core.tensor import Tensor
 from ferrule._ops.autocast import raised
 from ferrule._ops.choices import where
+from ferrule._ops.copies import cast
 from ferrule._ops.creation import full, tensor
 from ferrule._ops.gathering import gathered
+from ferrule._ops.operands import common_dtype, spread
 from ferrule._ops.ordering import Selection, choosing_dims, selection, sort
 from ferrule._ops.rearranging import constant_pad
 from ferrule._ops.value_checks import require_within
 from ferrule._ops.views import reshaped
 
 __all__ = ["bucketize", "histc", "mode", "quantile", "searchsorted"]
+
+
+@fused()
+def search_rows(rows: Tensor, values: Tensor, right: bool) -> Outputs:
+    """`searchsorted`, for one dtype and the same leading dimensions."""
+    low, high = (full(values.shape, end, device=rows.device) for end in (0, rows.shape[-1]))
+    for _ in range(rows.shape[-1].bit_length()):
+        middle = (low + high) >> 1
+        found = gathered(rows, -1, middle.clamp(max=rows.shape[-1] - 1))
+        is_past = (found > values if right else found >= values) | (low == high)
+        low, high = where(is_past, low, middle + 1), where(is_past, middle, high)
+    return (low,)
 
 
 def searchsorted(
@@ -44,13 +59,11 @@ def searchsorted(
         raise RuntimeError(f"searchsorted: values of shape {shape} do not fit {rows.shape}")
     flat = (math.prod(shape),) if rows.ndim == 1 else shape
     values = reshaped(values, flat) if isinstance(values, Tensor) else values
-    low, high = (full(flat, end, device=rows.device) for end in (0, rows.shape[-1]))
-    for _ in range(rows.shape[-1].bit_length()):
-        middle = (low + high) >> 1
-        found = gathered(rows, -1, middle.clamp(max=rows.shape[-1] - 1))
-        is_past = (found > values if right or side == "right" else found >= values) | (low == high)
-        low, high = where(is_past, low, middle + 1), where(is_past, middle, high)
-    return reshaped(low.int() if out_int32 else low, shape)
+    dtype = common_dtype("searchsorted", rows, values)
+    dtype = dtype if dtype.char in _dtypes.FLOATS else _dtypes.int64
+    values = spread("searchsorted", values, dtype, flat, rows._array.device)
+    (found,) = search_rows(cast(rows, dtype), values, bool(right or side == "right"))
+    return reshaped(found.int() if out_int32 else found, shape)
 
 
 def bucketize(

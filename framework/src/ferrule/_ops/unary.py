@@ -120,7 +120,7 @@ def _define(
         return (slope(grad, saved),)
 
     def function(input: Tensor) -> Tensor:
-        if not isinstance(input, Tensor) or input._array.dtype is not float32:  # All take that.
+        if not isinstance(input, Tensor) or input._array.dtype != float32:  # All take that.
             input = accept(name, input)
         (out,) = dispatch("unary", name, input)
         return record(name, out, (input,), backward, (out if saves_output else input,))

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+from ferrule._backends.reference.indexing import refuse_outside
 from ferrule._core.fused import Outputs, fused
 from ferrule._core.tensor import Tensor
-from ferrule._dtypes import int64
 from ferrule._modes import modes
 
 
@@ -16,12 +16,7 @@ def check_within(
 
     A GPU raises it later, so that nothing waits.
     """
-    values = x._read()
-    if low == 0 and values.dtype == int64 and values.view("u8").max(initial=0) <= high:
-        return ()  # One pass has done, since a negative number reads as a huge one.
-    if values.size and not low <= values.min() <= values.max() <= high:
-        wrong = values[~((values >= low) & (values <= high))]
-        raise error(message.format(value=wrong[0]))
+    refuse_outside(x._read(), low, high, error, message)
     return ()
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import operator
 import sys
 from collections.abc import Callable, Hashable
@@ -9,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from ferrule._backends.base import HostArray
+from ferrule._backends.base import HostArray, implements
 from ferrule._backends.reference import ReferenceBackend
 from ferrule._backends.reference.arrays import quiet
-from ferrule._dtypes import DType, Scalar, float32
+from ferrule._dtypes import ALL, HALVES, DType, Scalar, float32, int64, is_supported
 from ferrule._layout import Order, Shape, order_of
 from ferrule._modes import modes
 from ferrule._native import (
@@ -28,7 +29,7 @@ from ferrule._native import (
 _LARGEST = sys.maxsize // 2
 NATIVE_FLOATS = "feE"
 _MANY = 1 << 16  # elements, which are worth sharing among threads
-_COPY = (("copy", 0, 0, ()),)
+_FORWARDS, _BACKWARDS = slice(None), slice(None, None, -1)
 
 
 @quiet
@@ -79,12 +80,25 @@ class CpuArrays(ReferenceBackend):
     def expand(self, x: HostArray, shape: Shape) -> HostArray:
         return expand(x, shape)
 
+    def upload(self, values: HostArray) -> HostArray:
+        out = self.empty(values.shape, values.dtype)
+        if values.flags.aligned and is_supported(values.dtype):
+            self.copy_(out, values)
+        else:
+            self.launch(_assign, out, values)
+        return out
+
     def full(self, shape: Shape, dtype: DType, value: Scalar) -> HostArray:
         out = self.empty(shape, dtype)
-        if shape and out.size >= _MANY and dtype == float32 and abs(value) < 65504:
-            self.kernels.chain((), (float(value),), _COPY, out)
+        if out.size >= _MANY:
+            self.copy_(out, self.expand(self.full((), dtype, value), shape))
         else:
             self.launch(_assign, out, value)
+        return out
+
+    @implements(int64)
+    def arange(self, start: int, step: int, count: int) -> HostArray:
+        self.kernels.arange(start, step, out := self.empty((count,), int64))
         return out
 
     def copy(self, x: HostArray, dtype: DType, order: Order) -> HostArray:
@@ -93,12 +107,42 @@ class CpuArrays(ReferenceBackend):
         return out
 
     def copy_(self, target: HostArray, source: HostArray) -> None:
-        # `upload` passes on whatever array the user gave.
-        kinds = source.dtype.char + target.dtype.char
-        if kinds.strip(NATIVE_FLOATS) or not (source.flags.aligned and source.dtype.isnative):
+        old, new = source.dtype, target.dtype
+        if old == new == float32 and self.kernels.map("copy", source, source, target):
+            return
+        if old.char not in HALVES and new.char not in HALVES:
+            self.kernels.convert(source, target)
+        elif old.char in NATIVE_FLOATS and new.char in NATIVE_FLOATS:
+            self.kernels.map_halves("copy", source, source, target)
+        else:
             self.launch(_assign, target, source)
-        elif kinds != "ff" or not self.kernels.map("copy", source, source, target):
-            self.kernels.map_halves("copy", source, None, target)
+
+    def concatenate(self, parts: list[HostArray], dim: int) -> HostArray:
+        first = parts[0]
+        shape = first.shape
+        size = sum([x.shape[dim] for x in parts])
+        out = self.empty(
+            (*shape[:dim], size, *shape[dim + 1 :]), first.dtype, order_of(first.strides)
+        )
+        if out.size < _MANY:
+            self.launch(np.concatenate, parts, dim, out)
+            return out
+        before, start = (slice(None),) * dim, 0
+        for x in parts:
+            self.copy_(out[(*before, slice(start, start := start + x.shape[dim]))], x)
+        return out
+
+    @implements(*ALL)
+    def reversed_along(self, x: HostArray, dims: Shape) -> HostArray:
+        key = tuple([_BACKWARDS if dim in dims else _FORWARDS for dim in range(x.ndim)])
+        self.kernels.convert(x[key], out := self._like(x, x, x.dtype))
+        return out
+
+    @implements(*ALL)
+    def triangle(self, x: HostArray, diagonal: int, upper: bool) -> HostArray:
+        out, sizes = self.empty(x.shape, x.dtype), (math.prod(x.shape[:-2]), *x.shape[-2:])
+        self.kernels.triangle(self._dense(x).reshape(sizes), diagonal, upper, out.reshape(sizes))
+        return out
 
     def _dense(self, x: HostArray, order: Order | None = None) -> HostArray:
         """`x` with its dimensions in `order`, made row-major by a copy if it is not already."""

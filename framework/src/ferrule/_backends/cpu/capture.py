@@ -18,6 +18,8 @@ from ferrule._native import Kernels
 REPEATABLE = frozenset(
     {
         *("chain", "reduce", "argmax", "cumsum", "argsort", "first_sorted", "gather", "scatter_"),
+        *("sum_squared_gaps", "running_product", "search_rows", "triangle", "reversed_along"),
+        *("compare", "gather_within", "scatter_within_"),
         *("copy", "copy_", "full", "concatenate", "unary", "binary", "where", "activate"),
         *("activate_backward", "sum", "softmax", "softmax_backward", "layer_norm", "rms_norm"),
         *("layer_norm_backward", "group_norm", "batch_norm", "batch_norm_backward"),

@@ -5,7 +5,7 @@ from __future__ import annotations
 from ferrule._backends.base import HostArray, Links, implements
 from ferrule._backends.cpu.arrays import NATIVE_FLOATS, CpuArrays
 from ferrule._backends.reference.arrays import widened
-from ferrule._dtypes import float32
+from ferrule._dtypes import bool_, float32, int64
 
 _ACTIVATIONS = ("relu", "sigmoid", "tanh", "silu", "gelu", "gelu_tanh")
 _GRADIENTS = frozenset(f"{op}_backward" for op in _ACTIVATIONS)
@@ -15,33 +15,47 @@ _NATIVE = _GRADIENTS.union(
     ("exp", "expm1", "log", "log1p", "erf", "sin", "cos", "floor", "ceil", "round", "trunc"),
     ("sign",),
 )
+_COMBINED = {int64: ("add", "sub", "mul"), bool_: ("and", "or", "xor")}
 
 
 class CpuPointwise(CpuArrays):
     chained_functions = _NATIVE
 
     def unary(self, op: str, x: HostArray) -> HostArray:
-        dtype = x.dtype
-        if op not in _NATIVE or (dtype is not float32 and dtype.char not in NATIVE_FLOATS):
+        is_single = (dtype := x.dtype) == float32
+        if op not in _NATIVE or (not is_single and dtype.char not in NATIVE_FLOATS):
             return super().unary(op, x)
         out = self._like(x, x, dtype)
-        if dtype is float32:
+        if is_single:
             self.kernels.map(op, x, x, out)
         else:
             self.kernels.map_halves(op, x, x, out)
         return out
 
     def binary(self, op: str, a: HostArray, b: HostArray) -> HostArray:
-        dtype = a.dtype
-        if op not in _NATIVE or (dtype is not float32 and dtype.char not in NATIVE_FLOATS):
-            return super().binary(op, a, b)
+        is_single = (dtype := a.dtype) == float32
+        if op not in _NATIVE or (not is_single and dtype.char not in NATIVE_FLOATS):
+            if op not in _COMBINED.get(dtype, ()):
+                return super().binary(op, a, b)
+            self.kernels.combine(op, a, b, out := self._like(a, b, dtype))
+            return out
         # A gradient takes the layout of the forward pass.
         out = self._like(b, a, dtype) if op in _GRADIENTS else self._like(a, b, dtype)
-        if dtype is float32:
+        if is_single:
             self.kernels.map(op, a, b, out)
         else:
             self.kernels.map_halves(op, a, b, out)
         return out
+
+    def compare(self, op: str, a: HostArray, b: HostArray) -> HostArray:
+        if a.dtype != float32 and a.dtype != int64:
+            return super().compare(op, a, b)
+        self.kernels.combine(op, a, b, out := self._like(a, b, bool_))
+        return out
+
+    @implements(float32)
+    def made_finite(self, x: HostArray, nan: float, highest: float, lowest: float) -> HostArray:
+        return self._with_settings("nan_to_num", x, x, nan, highest, lowest)
 
     @implements(float32)
     def chain(self, links: Links, numbers: tuple[float, ...], *inputs: HostArray) -> HostArray:

@@ -8,9 +8,12 @@ from typing import overload
 
 from ferrule._backends.base import HostArray, implements
 from ferrule._backends.cpu.arrays import CpuArrays
+from ferrule._backends.cpu.lines import lines_of
 from ferrule._backends.reference.arrays import quiet, widened
 from ferrule._dtypes import float32
 from ferrule._layout import Order, Shape, order_of
+
+_FEW_COLUMNS = 8  # Fewer would leave most of a register empty.
 
 
 @functools.lru_cache(maxsize=1024)
@@ -179,7 +182,14 @@ class CpuStatistics(CpuArrays):
 
     @implements(float32)
     def softmax(self, x: HostArray, log: bool) -> HostArray:
-        order = _with_last(x.ndim - 1, x.strides)
+        last = x.ndim - 1
+        lines = None if x.flags.c_contiguous else lines_of(x.shape, x.strides, (last,), x.itemsize)
+        if lines is not None and lines.inner >= _FEW_COLUMNS:
+            out = self.empty(x.shape, float32, lines.order)
+            source, target = x.transpose(lines.order), out.transpose(lines.order)
+            self.kernels.softmax_columns(source, lines.length, lines.inner, log, target)
+            return out
+        order = _with_last(last, x.strides)
         out = self.empty(x.shape, float32, order)
         self.kernels.softmax(self._rows(x, order), log, self._rows(out, order))
         return out
@@ -217,9 +227,9 @@ class CpuStatistics(CpuArrays):
 
     @implements(float32)
     def take_rows(self, table: HostArray, index: HostArray, op: str) -> HostArray:
-        for extreme in (index.min(), index.max()) if index.size else ():
-            if not 0 <= extreme < len(table):
-                raise IndexError(f"{op}: index {extreme} is out of range for {len(table)} rows")
+        if not self.kernels.are_within(index, len(table) - 1):
+            wrong = index.min() if index.min() < 0 else index.max()
+            raise IndexError(f"{op}: index {wrong} is out of range for {len(table)} rows")
         out = self.empty((len(index), table.shape[1]), float32)
         if table.flags.c_contiguous:
             self.kernels.take_rows(table, self._dense(index), out)

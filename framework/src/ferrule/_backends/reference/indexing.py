@@ -20,6 +20,15 @@ def check_range(op: str, index: HostArray, size: int) -> None:
                 raise IndexError(f"{op}: {extreme} is out of range for a dimension of size {size}")
 
 
+def refuse_outside(
+    values: HostArray, low: float, high: float, error: type[Exception], message: str
+) -> None:
+    """See `check_within`."""
+    if values.size and not low <= values.min() <= values.max() <= high:
+        wrong = values[~((values >= low) & (values <= high))]
+        raise error(message.format(value=wrong[0]))
+
+
 def _key(dim: int, index: HostArray) -> tuple[HostArray, ...]:
     key: list[HostArray] = list(np.indices(index.shape, sparse=True))
     key[dim] = index
