@@ -8,6 +8,7 @@ from numpy.testing import assert_array_equal
 
 import ferrule
 from ferrule import _native
+from ferrule._core.dispatch import intercept
 
 DTYPES = ["bool", "uint8", "int8", "int16", "int32", "int64", "float16", "float32", "float64"]
 COMPARISONS = "eq ne lt le gt ge"
@@ -149,3 +150,34 @@ def test_the_allocator_refuses_what_is_no_layout():
             attempt()
     with pytest.raises(MemoryError):
         _native.empty((2**40, 2**40), dtype, ())
+
+
+@pytest.mark.parametrize(
+    "key",
+    [
+        np.s_[[2, -1], :, [0, 5]],
+        np.s_[:, [[1], [3]], :, [0, -2]],
+        np.s_[None, [4], 1:, 2, [6, 0]],
+        np.s_[np.arange(5) == 3, ::2, :, [1, 2]],
+        np.s_[True, :, [3], :, [1]],
+    ],
+)
+def test_a_few_elements_from_dimensions_apart_are_pytorchs(key):
+    torch = pytest.importorskip("torch")
+    x = draw("float32", 5, 6, 7, 8)
+    key = tuple(item.tolist() if isinstance(item, np.ndarray) else item for item in key)
+    results = []
+    for m in (ferrule, torch):
+        leaf, target = m.tensor(x, requires_grad=True), m.tensor(x)
+        leaf[key].square().sum().backward()
+        target[key] = leaf[key].detach() + 1
+        results.append([leaf[key].tolist(), leaf.grad.tolist(), target.tolist()])
+    assert results[0] == results[1]
+
+
+def test_a_few_elements_from_dimensions_apart_take_no_copy_of_all():
+    x, kernels = ferrule.zeros(50, 6, 70), []
+    with intercept(lambda kernel, args, run: kernels.append(kernel) or run()):
+        x[[1, 2], :, [3, 4]] = x[[0, 1], :, [5, 6]]
+    assert {"gather", "scatter_"} <= set(kernels)
+    assert {"copy", "copy_"}.isdisjoint(kernels)

@@ -26,6 +26,7 @@ NAMES = (
     "halves",
     "quantize",
     "cpu_lines",
+    "cpu_typed",
     "chains",
 )
 

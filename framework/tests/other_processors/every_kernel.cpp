@@ -5,6 +5,7 @@
 
 #include "halves.h"
 #include "kernels.h"
+#include "lines.h"
 #include "threads.h"
 
 namespace ferrule {
@@ -187,6 +188,22 @@ void statistics(Rows rows) {
   }
 }
 
+void lines(Index width) {
+  const Floats x = draw(70 * width), other = draw(70 * width);
+  Floats out(70 * width), totals(70);
+  reduce(isa, Map::add, {70, width, 1}, x.data(), totals.data());
+  show("sum", totals);
+  for (const Index stride : {0, 1}) {
+    squared_gaps(isa, {70, width}, x.data(), {other.data(), width, stride}, totals.data());
+    show("squared_gaps", totals);
+    softmax_columns(isa, {1, 70, width}, x.data(), stride, out.data());
+    show("softmax_columns", out);
+  }
+  bmm(isa, {x.data(), {1, 10, 7, 1}, {0, 7, 1, 1}}, {other.data(), {1, 10, 1, width}, {0, 1, 1, 2}},
+      out.data());
+  show("bmm", out);
+}
+
 void recurrence(Index steps, Index batch, Index size) {
   const Floats weight = draw(4 * size * size), projected = draw(steps * batch * 4 * size);
   Floats first = draw(batch * size), grad_cell = first, grad_first = first;
@@ -219,6 +236,7 @@ int main() {
     attend(n, 21);
     pooling(square(n, 3, 2));
     pointwise(n * 7);
+    lines(n);
     statistics({301, n + 2});
     convolutions(square(n, 3, 2), n, n);
     convolutions(square(6, 2, 2), 2 * n, 2);

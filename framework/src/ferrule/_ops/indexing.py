@@ -159,17 +159,12 @@ def flat_index(indices: list[Tensor], sizes: Shape, shape: Shape) -> Outputs:
     return (flat,)
 
 
-def _flat_index(sizes: Shape, choosers: list[_Chooser]) -> Tensor:
+def _flat_index(sizes: Shape, found: list[_Chooser], shape: Shape) -> Tensor:
     """Positions among all the dimensions chosen from."""
-    indices = [_true_positions(x) if _is_mask(x) else x for x, _ in choosers]
-    if len(indices) == 1:
-        return indices[0]
-    shape = broadcast_shape(*[x._array.shape for x in indices])
-    if shape is None:
-        shapes = ", ".join(str(x.shape) for x in indices)
-        raise IndexError(f"index: arrays of shapes {shapes} do not broadcast")
-    covered = tuple([math.prod(sizes[dims.start : dims.stop]) for _, dims in choosers])
-    return flat_index(indices, covered, shape)[0]
+    if len(found) == 1:
+        return found[0].values
+    covered = tuple([math.prod(sizes[dims.start : dims.stop]) for _, dims in found])
+    return flat_index([index for index, _ in found], covered, shape)[0]
 
 
 @functools.lru_cache(maxsize=1024)
@@ -202,12 +197,44 @@ class _Choice(NamedTuple):
 
 def _choice(view: Tensor, choosers: list[_Chooser]) -> _Choice:
     sizes = view._array.shape
-    flat = _flat_index(sizes, choosers)
     kinds = tuple([(dims, bool(x._array.shape) or _is_mask(x)) for x, dims in choosers])
     order, merged, at = _arrangement(sizes, kinds)
+    found = [_Chooser(_true_positions(x) if _is_mask(x) else x, dims) for x, dims in choosers]
+    picks = broadcast_shape(*[x._array.shape for x, _ in found])
+    if picks is None:
+        shapes = ", ".join(str(x.shape) for x, _ in found)
+        raise IndexError(f"index: arrays of shapes {shapes} do not broadcast")
+    shape = merged[:at] + picks + merged[at + 1 :]
+    # To bring the dimensions together may take a copy of all, which a few elements do not repay.
+    if (
+        order is not None
+        and not (at or modes.exporting or 0 in shape)
+        and 4 * math.prod(picks) < merged[0]
+        and are_unpermuted([x for x, _ in found])
+    ):
+        found, picks = _with_those_between(view, found, picks)
+        end = found[-1].dims.stop
+        order, merged = None, (math.prod(sizes[:end]), *sizes[end:])
     source = view if order is None else permuted(view, order)
-    shape = merged[:at] + flat._array.shape + merged[at + 1 :]
-    return _Choice(source, merged, at, along("index", flat, merged, at), shape)
+    return _Choice(
+        source, merged, at, along("index", _flat_index(sizes, found, picks), merged, at), shape
+    )
+
+
+def _with_those_between(
+    view: Tensor, found: list[_Chooser], picks: Shape
+) -> tuple[list[_Chooser], Shape]:
+    """Also takes all of each other dimension before the last that is chosen from."""
+    sizes, device = view._array.shape, view._array.device
+    chosen = {dim for _, dims in found for dim in dims}
+    skipped = [dim for dim in range(found[-1].dims.stop) if dim not in chosen]
+    ones = (1,) * len(skipped)
+    found = [_Chooser(reshaped(x, x._array.shape + ones), dims) for x, dims in found]
+    for place, dim in enumerate(skipped, 1):
+        every = reshaped(arange(sizes[dim], device=device), (sizes[dim], *ones[place:]))
+        found.append(_Chooser(every, range(dim, dim + 1)))
+    found.sort(key=lambda chooser: (chooser.dims.start, chooser.dims.stop))
+    return found, (*picks, *(sizes[dim] for dim in skipped))
 
 
 def _basic(shape: Shape, key: Any) -> Key | None:

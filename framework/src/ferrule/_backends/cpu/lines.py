@@ -79,7 +79,7 @@ class CpuLines(CpuArrays):
     @implements(float32)
     def sum_squared_gaps(self, a: HostArray, b: HostArray | None, dims: Shape) -> HostArray:
         lines = lines_of(a.shape, a.strides, dims, a.itemsize)
-        if lines is None or lines.inner > 1:
+        if lines is None or lines.inner > 1 or lines.length < 8:
             gaps = a if b is None else self.binary("sub", a, b)
             return self.sum(self.binary("mul", gaps, gaps), dims)
         order, length, _, kept_shape, kept_order = lines
