@@ -76,14 +76,16 @@ def test_one_query_shares_its_keys_among_blocks(sizes, causal, dtype, launched, 
 
 
 @each_dtype
-def test_decoding_reads_a_cache_in_place_with_any_mask(dtype, launched, rng):
+@pytest.mark.parametrize("is_wide", [False, True])
+def test_decoding_reads_a_cache_in_place_with_any_mask(dtype, is_wide, launched, rng):
     query, cache = (
         ferrule.tensor(rng.normal(size=shape)).to(getattr(ferrule, dtype))
         for shape in [(4, 1, 2, 128), (2, 4, 160, 1, 128)]
     )
-    mask = ferrule.tensor(rng.normal(size=(4, 1, 1, 150))).to(query.dtype)
+    mask = ferrule.tensor(rng.normal(size=(4, 1, 1, 150))).float()
     mask[0] = mask[1, ..., :140] = mask[2, ..., 3:] = -np.inf
-    mask[3] = -np.inf if dtype == "float16" else -1e30
+    mask[3] = -1e30
+    mask = mask if is_wide else mask.to(query.dtype)
 
     def attend(query, cache, mask):
         inputs = (x.transpose(1, 2) for x in (query, cache[0, :, :150], cache[1, :, :150]))
@@ -116,6 +118,21 @@ def test_a_row_that_a_finite_mask_swamps_weighs_all_keys_alike(dtype, cuda, rng)
     mask = np.zeros((3, 40))
     mask[1] = -1e30
     check(dtype, rng, (1, 1, 1, 3, 40, 8, 8), mask)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_tiles_of_16_bit_floats_read_a_float32_mask_as_it_is(dtype, launched, rng):
+    x, grad = ferrule.tensor(rng.normal(size=(2, 1, 2, 9, 8))).to(getattr(ferrule, dtype))
+    mask = ferrule.tensor(rng.normal(size=(9, 9)) + 3000).float()
+    mask[1] = ferrule.finfo(ferrule.float32).min
+
+    def results(x, mask):
+        out = F.scaled_dot_product_attention(x.requires_grad_(), x, x, mask)
+        found = {"out": out.detach(), "x": ferrule.autograd.grad(out, x, grad.to(x))[0]}
+        return {name: y.cpu().double().numpy() for name, y in found.items()}
+
+    assert_same(results(x.cuda(), mask.cuda()), results(x.double(), mask), PRECISION[dtype])
+    assert launched[0] == f"attention_{dtype}x64"
 
 
 def random_problems(rng, count, longest):

@@ -73,16 +73,16 @@ def attend(
     The key and the value may have fewer heads than the query.
     """
     query, key, value = operands
+    factor = 1 / math.sqrt(query.shape[-1] or 1) if scale is None else float(scale)
+    needs_scores = need_weights or dropout_p == 1 or (mask is not None and needs_grad(mask))
+    if not needs_scores and all(0 not in x.shape for x in operands):
+        return _in_tiles(query, key, value, mask, factor, causal, dropout_p), None
     if mask is not None and mask.dtype != query.dtype:
         # 16 bits would round away the differences within a float32 mask, or make it infinite.
         with suspended():
             wide = [cast(x, mask.dtype) for x in operands]
             out, weights = attend(wide, mask, causal, dropout_p, scale, need_weights)
         return cast(out, query.dtype), None if weights is None else cast(weights, query.dtype)
-    factor = 1 / math.sqrt(query.shape[-1] or 1) if scale is None else float(scale)
-    needs_scores = need_weights or dropout_p == 1 or (mask is not None and needs_grad(mask))
-    if not needs_scores and all(0 not in x.shape for x in operands):
-        return _in_tiles(query, key, value, mask, factor, causal, dropout_p), None
     if query.ndim > 2 and query.shape[-3] > 1:
         key, value = (kernels.for_each_head(x, query) if x.ndim > 2 else x for x in (key, value))
     scores, sighted = kernels.scores_of(query, key, mask, factor, causal)

@@ -2,8 +2,9 @@
 
 The query is (N, H, L, E), the key (N, G, S, E) and the value (N, G, S, V), and none is empty. Query
 head h uses key head h // (H / G). `mask` is added to the scores, and has 4 dimensions that
-broadcast to (N, H, L, S). `causal` hides from query i the keys after the i-th. A query that sees no
-key gets zeros. With a `seed`, the weights pass through `dropout` with that key.
+broadcast to (N, H, L, S). Beside 16-bit floats it may be float32. `causal` hides from query i the
+keys after the i-th. A query that sees no key gets zeros. With a `seed`, the weights pass through
+`dropout` with that key.
 """
 
 from __future__ import annotations
