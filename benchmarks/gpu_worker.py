@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 import ferrule
+from ferrule._backends.cuda import fatbins
 
 IS_REHEARSAL = bool(os.environ.get("GPU_CHECK_REHEARSAL"))
 STEP = os.environ.get("GPU_CHECK_STEP")
@@ -139,6 +140,8 @@ if IS_REHEARSAL and not hasattr(sys.modules.get("cupy"), "contexts"):
     sys.path.append(str(Path(__file__).parents[1] / "framework" / "tests"))
     stand_in = importlib.import_module("cuda_on_host.cupy_stand_in").stand_in
     sys.modules["cupy"] = stand_in(importlib.import_module("cupy"))
+    if not fatbins.build():  # The emulation compiles the sources, so a CPU build will do.
+        fatbins.build = lambda: fatbins.Build((13, 0), ("80",), ())
     sys.modules["tensorrt"] = None  # It would want a real GPU, so its tests skip.
 
 if __name__ == "__main__":

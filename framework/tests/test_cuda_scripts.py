@@ -91,12 +91,11 @@ def test_the_check_outlasts_crashes_and_hangs_and_loses_no_result(script, tmp_pa
 
 
 @pytest.mark.slow
-def test_a_rehearsal_skips_tensorrt_and_does_not_fail(script, tmp_path, monkeypatch):
+def test_a_rehearsal_takes_any_build_and_skips_tensorrt(script, tmp_path, monkeypatch):
     pytest.importorskip("cupy")
     check, path = script("gpu_check"), tmp_path / "test_tensorrt.py"
     path.write_text(PREAMBLE + "def test_it(where): pytest.importorskip('tensorrt')")
     monkeypatch.setattr(check, "steps", lambda: {"tensorrt": check.Step(60, ["tests", str(path)])})
-    monkeypatch.setattr(check.Check, "find_gpu", lambda self: self.results.update(machine={}))
     assert check.main(["--rehearse", "--out", str(tmp_path)]) == 0
     assert "tensorrt    skipped" in (tmp_path / "results.txt").read_text()
 
