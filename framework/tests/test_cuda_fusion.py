@@ -148,6 +148,30 @@ def test_a_norm_runs_before_another_thread_writes_to_its_input(cuda, rng):
     assert out.tolist() == expected
 
 
+@pytest.mark.parametrize("op", [ferrule.relu, ferrule.add], ids=["relu", "add"])
+def test_another_thread_may_write_to_a_norms_input_while_an_op_joins_it(op, cuda, monkeypatch, rng):
+    norm, x = nn.BatchNorm2d(4).cuda().eval().requires_grad_(False), images(rng)
+    others = [images(rng)] * (op is ferrule.add)
+    expected, out = op(norm(x), *others).tolist(), norm(x)
+    backlog, thread = _backends.get(cuda)._backlog, threading.Thread(target=x.zero_)
+    add = backlog.add
+    monkeypatch.setattr(backlog, "add", lambda *a: (thread.start(), thread.join(0.1), add(*a))[2])
+    out = op(out, *others)
+    thread.join()
+    assert out.tolist() == expected
+
+
+def test_a_norm_that_runs_out_of_memory_fails_once_and_spoils_only_its_result(cuda):
+    x, moment = ferrule.ones(2, device=cuda), ferrule.ones(2, device=cuda)
+    out = F.batch_norm(x.expand(2**40, 2), moment, moment)
+    with pytest.raises(MemoryError, match=r"(?s)cannot allocate.*an earlier op"):
+        x.neg_()
+    assert x.neg_().tolist() == [-1, -1]
+    for read in (out[0].tolist, out[0].neg):
+        with pytest.raises(RuntimeError, match="has no values"):
+            read()
+
+
 def test_a_graph_takes_an_argument_that_still_waits(cuda, rng):
     norm, x = nn.BatchNorm2d(4).cuda().eval().requires_grad_(False), images(rng)
     function = ferrule.compile(lambda y: (y.sin().cos() + y).sum())

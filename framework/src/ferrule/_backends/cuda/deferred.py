@@ -21,11 +21,11 @@ class Deferred:
     """Stands for an allocation, which is made and filled when its address is asked for."""
 
     __slots__ = ("__weakref__", "_backlog", "layout", "memory", "twin", "work")
-    memory: Allocation  # once there is no `work`
 
     def __init__(self, backlog: Backlog, layout: tuple[Shape, Shape, DType], work: Work) -> None:
         self._backlog, self.layout = backlog, layout
         self.work: Work | None = work
+        self.memory: Allocation | None = None  # until the work is done
         self.twin: weakref.ref[Deferred] | None = None
 
     def pair_with(self, source: Deferred) -> None:
@@ -35,11 +35,13 @@ class Deferred:
     def stored(self) -> Allocation:
         if self.work:
             self._backlog.finish(self)
+        if self.memory is None:
+            raise RuntimeError("this tensor has no values, since its op failed; compute it again")
         return self.memory
 
     @property
     def ptr(self) -> int:
-        return (self.stored() if self.work else self.memory).ptr
+        return (self.stored() if self.memory is None else self.memory).ptr
 
 
 def work_of(x: DeviceArray) -> Work | None:
@@ -58,7 +60,8 @@ class Backlog:
 
     def __init__(self) -> None:
         self.waiting: list[weakref.ref[Deferred]] = []
-        self.is_open = True  # whether more may be added
+        self.is_open = True  # whether work may wait
+        # Held from `work_of` to `add`, or another thread could change the work's inputs between.
         self.lock = threading.RLock()
         self._is_finishing = False
 
@@ -69,6 +72,8 @@ class Backlog:
         memory = Deferred(self, (shape, strides, dtype), work)
         with self.lock:
             self.waiting.append(weakref.ref(memory))
+            if not self.is_open:
+                self.flush()
         return DeviceArray(memory, 0, shape, strides, dtype)
 
     def finish(self, deferred: Deferred, instead: Work | None = None) -> Any:
@@ -92,8 +97,15 @@ class Backlog:
 
     def flush(self) -> None:
         with self.lock:
-            if not self._is_finishing:
-                for reference in self.waiting:
-                    if (deferred := reference()) and deferred.work:
-                        self.finish(deferred)
-                self.waiting.clear()
+            if self._is_finishing:
+                return
+            alive = [x for reference in self.waiting if (x := reference())]
+            try:
+                for deferred in alive:
+                    self.finish(deferred)
+            except Exception as error:
+                for deferred in alive:  # Otherwise every later launch would fail in the same way.
+                    deferred.work = None
+                error.add_note("This is from an earlier op, whose kernel waited until now.")
+                raise
+            self.waiting.clear()

@@ -21,7 +21,7 @@ _RESIDUAL, _RELU = -2, -1  # among batch norm's arguments
 class Fusion(Pointwise, Norms):
     def _may_defer(self, x: DeviceArray) -> bool:
         """A graph fuses for itself, and has planned where each result goes."""
-        return self._backlog.is_open and modes.allocator is None and 0 not in x.shape
+        return modes.allocator is None and 0 not in x.shape
 
     def _open_norm(self, x: DeviceArray) -> tuple[Any, ...] | None:
         """The arguments of a batch norm that waits to give `x`, and has no ReLU yet."""
@@ -49,22 +49,24 @@ class Fusion(Pointwise, Norms):
         return self._backlog.add(x, channels_innermost(x.ndim, axis), (_normalise, args))
 
     def unary(self, op: str, x: DeviceArray) -> DeviceArray:
-        if op == "relu" and (args := self._open_norm(x)):
-            return self._backlog.add(x, order_of(x.strides), (_normalise, (*args[:_RELU], True)))
+        if op == "relu":
+            with self._backlog.lock:
+                if args := self._open_norm(x):
+                    work = _normalise, (*args[:_RELU], True)
+                    return self._backlog.add(x, order_of(x.strides), work)
         return Pointwise.unary(self, op, x)
 
     def binary(self, op: str, a: DeviceArray, b: DeviceArray) -> DeviceArray:
-        if type(b.memory) is not Deferred and type(a.memory) is not Deferred:
-            return _combine(self, op, a, b)
-        if a.strides != b.strides:
+        if Deferred not in (type(a.memory), type(b.memory)) or a.strides != b.strides:
             return _combine(self, op, a, b)
         if op == "add" and a.memory is not b.memory:
-            for norm, residual in (a, b), (b, a):
-                if (args := self._open_norm(norm)) and args[_RESIDUAL] is None:
-                    if type(residual.memory) is Deferred:
-                        residual.memory.stored()
-                    work = _normalise, (*args[:_RESIDUAL], residual, False)
-                    return self._backlog.add(a, order_of(a.strides), work)
+            with self._backlog.lock:
+                for norm, residual in (a, b), (b, a):
+                    if (args := self._open_norm(norm)) and args[_RESIDUAL] is None:
+                        if type(residual.memory) is Deferred:
+                            residual.memory.stored()
+                        work = _normalise, (*args[:_RESIDUAL], residual, False)
+                        return self._backlog.add(a, order_of(a.strides), work)
         elif op == "relu_backward" and 0 not in a.strides and self._may_defer(a):
             self.submit()
             return self._backlog.add(a, order_of(a.strides), (_combine, (self, op, a, b)))
