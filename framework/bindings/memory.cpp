@@ -120,6 +120,9 @@ void bind_memory(nb::module_& m) {
   const nb::object api = nb::module_::import_("numpy._core.multiarray").attr("_ARRAY_API");
   void** const table = static_cast<void**>(PyCapsule_GetPointer(api.ptr(), nullptr));
   if (!table) throw nb::python_error();
+  if (reinterpret_cast<unsigned (*)()>(table[0])() != 0x02000000) {
+    throw nb::import_error("this NumPy has another ABI than NumPy 2; install numpy>=2.1,<3");
+  }
   numpy::array_type = static_cast<PyTypeObject*>(table[2]);
   descr_type = static_cast<PyTypeObject*>(table[3]);
   new_from_descr = reinterpret_cast<decltype(new_from_descr)>(table[94]);

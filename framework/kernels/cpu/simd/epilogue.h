@@ -7,6 +7,12 @@
 namespace ferrule {
 namespace {
 
+#if defined(FERRULE_PAIRS)
+constexpr bool kActivates = false;  // A product of 16-bit floats has only a bias.
+#else
+constexpr bool kActivates = true;
+#endif
+
 // Calls body(f), where f is the activation of a register. It does nothing if that follows the
 // store.
 template <class Body>
@@ -14,6 +20,7 @@ FERRULE_INLINE void with_activation(const Activation& activation, const Body& bo
   const auto apply = [&]<Map F>() FERRULE_LAMBDA {
     body([&](Floats x) FERRULE_LAMBDA { return evaluate<F>(x, x, activation.settings); });
   };
+  if (!kActivates) return apply.template operator()<Map::copy>();
   if (activation.function == Map::relu) return apply.template operator()<Map::relu>();
   if (activation.function == Map::hardtanh) return apply.template operator()<Map::hardtanh>();
   if (activation.function == Map::hardswish) return apply.template operator()<Map::hardswish>();
