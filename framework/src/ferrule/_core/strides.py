@@ -7,7 +7,9 @@ certain.
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterable
+from typing import TypeAlias
 
 from ferrule._core.tensor import Tensor
 from ferrule._layout import (
@@ -41,7 +43,7 @@ def are_unpermuted(operands: Iterable[object]) -> bool:
             strides = operand._array.strides
             if known and (there := strides_in_pytorch(operand)):
                 dims = zip(operand._array.shape, there, strict=True)
-                strides = tuple(stride for size, stride in dims if size > 1)
+                strides = tuple([stride for size, stride in dims if size > 1])
             if not is_descending(strides):
                 return False
         elif type(operand) is list and not are_unpermuted(operand):
@@ -76,11 +78,16 @@ def is_layout_known(input: Tensor) -> bool:
 def note_order(result: Tensor, order: Order, known: bool = True) -> Tensor:
     """For new memory whose dimensions PyTorch nests in this order, whatever ours is."""
     array, storage = result._array, result._storage
-    shape, strides = (tuple([x[dim] for dim in order]) for x in (array.shape, array.strides))
-    storage.layout, storage.is_row_major_in_pytorch = (shape, strides), known
-    storage.owner = None if is_descending(strides) else array
-    storage.is_plain = False
+    storage.layout, is_ours = _nested(array.shape, array.strides, order)
+    storage.owner = None if is_ours else array
+    storage.is_row_major_in_pytorch, storage.is_plain = known, False
     return result
+
+
+@functools.lru_cache(maxsize=4096)
+def _nested(shape: Shape, strides: Shape, order: Order) -> tuple[tuple[Shape, Shape], bool]:
+    strides = tuple(strides[dim] for dim in order)
+    return (tuple(shape[dim] for dim in order), strides), is_descending(strides)
 
 
 def follow_layout(result: Tensor, *operands: object, known: bool = True) -> Tensor:
@@ -97,14 +104,32 @@ def follow_layout(result: Tensor, *operands: object, known: bool = True) -> Tens
         return result
     if are_plain:
         return note_order(result, tuple(range(len(shape))))
-    tensors = [x for x in operands if isinstance(x, Tensor)]
-    if known and all(map(is_layout_known, tensors)):
-        layouts = tuple((x._array.shape, likely_strides(x)) for x in tensors)
-        return note_order(result, elementwise_order(shape, layouts))
-    for x in tensors:  # Any order that it may have and we do not.
-        may_lead = x.ndim == len(shape) if result.is_contiguous() else known and x.shape == shape
-        if may_lead and 0 not in x._array.strides:
-            for order in map(order_of, (likely_strides(x), x._array.strides)):
-                if not is_descending(tuple(array.strides[dim] for dim in order if shape[dim] > 1)):
-                    return note_order(result, order, known=False)
-    return note_order(result, tuple(range(len(shape))), known=False)
+    layouts: list[_Operand] = []
+    for x in operands:
+        if isinstance(x, Tensor):
+            own, is_row_major = x._array, x._storage.is_row_major_in_pytorch
+            layouts.append((own.shape, own.strides, strides_in_pytorch(x), is_row_major))
+    return note_order(
+        result, *_order_like(shape, array.strides, result.is_contiguous(), known, *layouts)
+    )
+
+
+# Its shape and strides, what `strides_in_pytorch` gives, and its `is_row_major_in_pytorch`.
+_Operand: TypeAlias = tuple[Shape, Shape, Shape | None, bool | None]
+
+
+@functools.lru_cache(maxsize=4096)
+def _order_like(
+    shape: Shape, strides: Shape, is_contiguous: bool, known: bool, *operands: _Operand
+) -> tuple[Order, bool]:
+    """PyTorch's order for a result, and whether that is certain."""
+    if known and all(there is None if flag is None else flag for _, _, there, flag in operands):
+        layouts = tuple((sizes, there or steps) for sizes, steps, there, _ in operands)
+        return elementwise_order(shape, layouts), True
+    for sizes, steps, there, _ in operands:  # Any order that it may have and we do not.
+        may_lead = len(sizes) == len(shape) if is_contiguous else known and sizes == shape
+        if may_lead and 0 not in steps:
+            for order in map(order_of, (there or steps, steps)):
+                if not is_descending(tuple(strides[dim] for dim in order if shape[dim] > 1)):
+                    return order, False
+    return tuple(range(len(shape))), False

@@ -12,10 +12,10 @@ from ferrule._core.dispatch import dispatch
 from ferrule._core.sparse import SparseArray, require_small
 from ferrule._core.tensor import Tensor
 from ferrule._dtypes import FLOATS, Scalar
-from ferrule._layout import broadcast_shape
+from ferrule._layout import Shape, broadcast_shape
 from ferrule._ops import autocast, sparse_entries
-from ferrule._ops.copies import cast
-from ferrule._ops.views import broadcast, reshaped
+from ferrule._ops.copies import cast, contiguous
+from ferrule._ops.views import broadcast, can_view, reshaped
 
 __all__ = ["addmm", "baddbmm", "bmm", "cross", "dot", "matmul", "mm", "mv", "outer"]
 
@@ -29,43 +29,60 @@ def _plain(a: Tensor, b: Tensor) -> Tensor:
     return dispatch("matmul", a, b, None)[0]
 
 
+def _seen_as(x: Tensor, shape: Shape) -> Tensor:
+    """`reshaped`, for a kernel to read or one's result. It records nothing, which is quicker."""
+    if x._array.shape == shape:
+        return x
+    return dispatch("view", x if can_view(x, shape) else contiguous(x), shape)[0]
+
+
 def product(a: Tensor, b: Tensor, bias: Tensor | None = None, flipped: bool = False) -> Tensor:
     """a @ b + bias for a matrix `b`, or with b.T. The leading dimensions of `a` are all rows."""
-    if len(a._array.shape) != 2:
-        *batch, depth = a._array.shape
-        rows = product(reshaped(a, (math.prod(batch), depth)), b, bias, flipped)
-        return reshaped(rows, (*batch, rows._array.shape[1]))
+    shape = a._array.shape
+    rows = math.prod(shape[:-1]), shape[-1]
     if type(a._array) is SparseArray or type(b._array) is SparseArray:
+        if shape != rows:
+            out = product(reshaped(a, rows), b, bias, flipped)
+            return reshaped(out, (*shape[:-1], out._array.shape[1]))
         sparse = [x for x in (a, b) if type(x._array) is SparseArray]
         if len(sparse) == 2 and bias is None and not flipped:
             return _of_two_sparse(a, b)
         for x in filter(needs_grad, sparse):
             problem = "matmul gives a sparse tensor a dense gradient"
             require_small(x, problem, "use ferrule.sparse.mm")
-    right = _t(b) if flipped else b
-    row_stride, column_stride = right._array.strides
+    left, right = a, _t(b) if flipped else b
+    if shape != rows:
+        a = a if can_view(a, rows) else contiguous(a)
+        (left,) = dispatch("view", a, rows)
+    (row_stride, column_stride), width = right._array.strides, right._array.shape[1]
 
     def backward(grad: Tensor, needs: Needs, a: Tensor, b: Tensor) -> Gradients:
         if is_grad_enabled():
-            factors = (grad, a) if flipped else (a, grad)
+            flat = reshaped(grad, (rows[0], width))
+            grad_b = None
+            if needs[1]:
+                a = reshaped(a, rows)
+                grad_b = product(flat.T, a) if flipped else product(a.T, flat)
             return (
                 product(grad, b, None, not flipped) if needs[0] else None,
-                product(factors[0].T, factors[1]) if needs[1] else None,
-                grad.sum(0) if needs[2] else None,
+                grad_b,
+                flat.sum(0) if needs[2] else None,
             )
-        grad_b = None
+        grad, grad_b = _seen_as(grad, (rows[0], width)), None
         if needs[1]:
             # Computed in b's own layout, which saves copying every weight's gradient.
-            by_columns = row_stride < column_stride
+            a, by_columns = _seen_as(a, rows), row_stride < column_stride
             grad_b = _plain(_t(grad), a) if by_columns else _plain(_t(a), grad)
             grad_b = grad_b if by_columns == flipped else _t(grad_b)
         return (
-            _plain(grad, b if flipped else _t(b)) if needs[0] else None,
+            _seen_as(_plain(grad, b if flipped else _t(b)), shape) if needs[0] else None,
             grad_b,
             dispatch("sum", grad, (0,))[0] if needs[2] else None,
         )
 
-    (out,) = dispatch("matmul", a, right, bias)
+    (out,) = dispatch("matmul", left, right, bias)
+    if shape != rows:
+        (out,) = dispatch("view", out, (*shape[:-1], width))
     return record_product("matmul", out, (a, b, bias), backward)
 
 
