@@ -41,7 +41,7 @@ __attribute__((noinline)) void activate_rows(const Activation& activation, float
 
 FERRULE_INLINE void activate_stored(const Activation& activation, float* out, Rows rows,
                                     Index stride) {
-  if (follows_store(activation)) activate_rows(activation, out, rows, stride);
+  if (kActivates && follows_store(activation)) activate_rows(activation, out, rows, stride);
 }
 
 // `column` finds the bias, and `offset` the residual. `activate_stored` must follow.
