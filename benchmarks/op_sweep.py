@@ -57,7 +57,7 @@ COMMON = [
     "mask.float()", "m.cat([a, b], 1)", "m.stack([a, b])", "a.repeat(2, 1)", "a.flip(1)",
     "a.roll(1, 1)", "F.pad(a, (1, 1))", "a[i]", "a[:, i]", "a[mask]", "a.gather(1, j)",
     "a.index_select(0, i)", "m.zeros(a.shape)", "m.arange(a.numel())", "m.rand(a.shape)",
-    "m.randn(a.shape)",
+    "m.randn(a.shape)", "j.topk(5)",
 ]
 # fmt: on
 

@@ -181,3 +181,15 @@ def test_a_few_elements_from_dimensions_apart_take_no_copy_of_all():
         x[[1, 2], :, [3, 4]] = x[[0, 1], :, [5, 6]]
     assert {"gather", "scatter_"} <= set(kernels)
     assert {"copy", "copy_"}.isdisjoint(kernels)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize(
+    "code",
+    ["x.index_select(0, i[0])", "x.gather(1, i)", "x.cumprod(1)", "x.softmax(0)", "x.tril()"],
+)
+def test_a_result_of_a_transposed_tensor_reshapes_to_a_view_with_or_without_a_kernel(code, dtype):
+    x, i = ferrule.tensor(draw(dtype, 9, 9)).T, ferrule.zeros(9, 9, dtype=ferrule.int64)
+    out = eval(code, {"x": x, "i": i})
+    out.reshape(-1).fill_(7)
+    assert (out == 7).all()

@@ -84,6 +84,13 @@ def note_order(result: Tensor, order: Order, known: bool = True) -> Tensor:
     return result
 
 
+def note_row_major(result: Tensor) -> Tensor:
+    """For new memory that PyTorch makes row-major, whatever the operands were."""
+    if result._storage.is_plain:
+        return result
+    return note_order(result, tuple(range(len(result._array.shape))))
+
+
 @functools.lru_cache(maxsize=4096)
 def _nested(shape: Shape, strides: Shape, order: Order) -> tuple[tuple[Shape, Shape], bool]:
     strides = tuple(strides[dim] for dim in order)

@@ -13,6 +13,7 @@ from ferrule._autograd.tape import Gradients, Needs, linear_op, record
 from ferrule._core import checks
 from ferrule._core.dispatch import dispatch
 from ferrule._core.fused import Outputs, fused
+from ferrule._core.strides import note_row_major
 from ferrule._core.tensor import Tensor
 from ferrule._layout import Shape
 from ferrule._ops.copies import Overwritable, cast, clone, contiguous_format, move, preserve_format
@@ -87,7 +88,10 @@ def taken(op: str, input: Tensor, dim: int, index: Tensor, given: Tensor | None 
     def backward(grad: Tensor, _: Needs, index: Tensor) -> Gradients:
         return (linear_op(op, grad, put_back, take, index),)
 
-    (out,) = take(input, index) if given is None else gather_within(input, index, dim, given, op)
+    if given is None:
+        (out,) = take(input, index)
+    else:
+        out = note_row_major(gather_within(input, index, dim, given, op)[0])
     return record(op, out, (input,), backward, (index,))
 
 

@@ -10,7 +10,7 @@ from ferrule._autograd.tape import Backward, Gradients, Needs, record
 from ferrule._core import checks
 from ferrule._core.dispatch import dispatch
 from ferrule._core.fused import Outputs, fused
-from ferrule._core.strides import note_order
+from ferrule._core.strides import note_row_major
 from ferrule._core.tensor import Tensor
 from ferrule._dtypes import FLOATS
 from ferrule._layout import Shape
@@ -196,8 +196,7 @@ def topk(
         raise RuntimeError(f"topk: k is {k}, but dim {dim} of shape {shape} has size {size}")
     found = _sorted("topk", input, along, k, largest)
     for x in found:
-        if not x._storage.is_plain:
-            note_order(x, tuple(range(len(shape))))
+        note_row_major(x)
     return found
 
 

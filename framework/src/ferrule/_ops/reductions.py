@@ -14,6 +14,7 @@ from ferrule._core import checks
 from ferrule._core.dispatch import dispatch
 from ferrule._core.fused import Outputs, differentiable, fused
 from ferrule._core.sparse import is_sparse
+from ferrule._core.strides import note_row_major
 from ferrule._core.tensor import Tensor
 from ferrule._dtypes import FLOATS, DType
 from ferrule._layout import Shape
@@ -201,7 +202,7 @@ def cumprod(input: Tensor, dim: int, *, dtype: DType | None = None) -> Tensor:
         (out,) = (
             differentiable(running_product, x, dim) if needs_grad(x) else running_product(x, dim)
         )
-    return cast(out, input.dtype if dtype is None else dtype)
+    return cast(note_row_major(out), input.dtype if dtype is None else dtype)
 
 
 def _quantified(op: str, input: Tensor, dim: Dims, keepdim: bool) -> Tensor:

@@ -10,7 +10,7 @@ from ferrule._autograd.tape import Gradients, Needs, record
 from ferrule._core import checks
 from ferrule._core.fused import differentiable
 from ferrule._core.generators import random_tensor
-from ferrule._core.strides import note_order
+from ferrule._core.strides import note_row_major
 from ferrule._core.tensor import Tensor
 from ferrule._dtypes import DType
 from ferrule._ops import softmax_kernels as kernels
@@ -56,7 +56,7 @@ def _softmax(op: str, input: Tensor, dim: int | None, dtype: DType | None, log: 
     out = movedim(along_last(movedim(x, dim, -1), log), -1, dim)
     if rank > 2 and x.stride(dim) == 1:  # It is channels-last.
         return as_owner(out, x)
-    return note_order(as_owner(contiguous(out)), tuple(range(rank)))
+    return note_row_major(as_owner(contiguous(out)))
 
 
 def softmax(input: Tensor, dim: int | None = None, dtype: DType | None = None) -> Tensor:

@@ -7,6 +7,7 @@ import math
 from ferrule import _dtypes
 from ferrule._core import checks
 from ferrule._core.fused import Outputs, fused
+from ferrule._core.strides import note_row_major
 from ferrule._core.tensor import Tensor
 from ferrule._ops.autocast import raised
 from ferrule._ops.choices import where
@@ -62,7 +63,9 @@ def searchsorted(
     dtype = common_dtype("searchsorted", rows, values)
     dtype = dtype if dtype.char in _dtypes.FLOATS else _dtypes.int64
     values = spread("searchsorted", values, dtype, flat, rows._array.device)
-    (found,) = search_rows(cast(rows, dtype), values, bool(right or side == "right"))
+    found = note_row_major(
+        search_rows(cast(rows, dtype), values, bool(right or side == "right"))[0]
+    )
     return reshaped(found.int() if out_int32 else found, shape)
 
 
