@@ -31,7 +31,7 @@ std::optional<Link> as_lerp(const std::vector<ChainAxis>& axes,
 // the result is that of the separate ops, bit for bit.
 void chain(const Isa& isa, std::vector<ChainAxis> axes, const std::vector<const float*>& inputs,
            const std::vector<Link>& links, float* out) {
-  constexpr Index kTile = 1024, kLoneTile = 8192, kShortRow = 4;
+  constexpr Index kTile = 2048, kLoneTile = 8192, kShortRow = 4;
   if (const auto link = as_lerp(axes, inputs, links)) {
     return chain(isa, std::move(axes), inputs, {*link}, out);
   }
