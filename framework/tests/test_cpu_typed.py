@@ -48,6 +48,22 @@ def test_conversions_at_the_ends_of_a_range():
     assert floats.int().tolist() == [*[-(2**31)] * 3, 0, -(2**31), 2**31 - 128]
 
 
+@pytest.mark.parametrize("enter", [ferrule.tensor, ferrule.from_numpy])
+def test_any_byte_but_zero_is_true_as_in_pillows_masks(enter):
+    raw = np.random.default_rng(0).choice(np.array([0, 1, 2, 128, 255], np.uint8), (9, 70))
+    other, values = ferrule.tensor(draw("bool", 9, 70)), ferrule.tensor(draw("float32", 9, 70))
+    for op in [
+        *(lambda x, name=name: x.to(getattr(ferrule, name)) for name in DTYPES[1:]),
+        lambda x: ferrule.stack([x & other, x | other, x ^ other, x & x[:, :1], ~x, x == other]),
+        lambda x: ferrule.stack([x.sum(1), x.argmax(1), x.any(1), x.all(1), x.sort(1)[1][:, 9]]),
+        lambda x: ferrule.stack([x * values, values.masked_fill(x, 1), x.cumsum(1)]),
+        lambda x: values[x],
+        lambda x: values.clone().masked_fill_(x, 1),
+    ]:
+        found, expected = op(enter(raw.view(bool))), op(ferrule.tensor(raw != 0))
+        assert_array_equal(found.numpy(), expected.numpy(), strict=True)
+
+
 @pytest.mark.parametrize(
     ("dtype", "ops"),
     [("float32", COMPARISONS), ("int64", f"{COMPARISONS} add sub mul"), ("bool", "and or xor")],

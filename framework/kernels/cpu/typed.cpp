@@ -35,6 +35,12 @@ void for_each_run(const Walk<Count>& walk, const Body& body) {
   });
 }
 
+// A bool as NumPy holds it: any byte but 0 is true. Pillow's masks have 255.
+struct Flag {
+  std::uint8_t byte;
+  operator std::uint8_t() const { return byte != 0; }
+};
+
 template <class To, class From>
 To converted(From x) {
   if constexpr (std::is_same_v<To, bool> || !std::is_floating_point_v<From> ||
@@ -104,6 +110,7 @@ ConvertRun conversion(Type from, Type to) {
   if (from == to) with_bits(from, [&]<class T>(T) { copy = convert_run<T, T>; });
   switch (copy ? Type::half : from) {
     case Type::boolean:
+      return conversion_to<Flag>(to);
     case Type::uint8:
       return conversion_to<std::uint8_t>(to);
     case Type::int8:
@@ -166,9 +173,9 @@ CombineRun combination(std::string_view op, Type type, Type result) {
   if (result == Type::boolean) {
     if (type == Type::float32) return comparison<float>(op);
     if (type == Type::int64) return comparison<std::int64_t>(op);
-    if (type == Type::boolean && op == "and") return combine_run<Byte, Byte, std::bit_and<>>;
-    if (type == Type::boolean && op == "or") return combine_run<Byte, Byte, std::bit_or<>>;
-    if (type == Type::boolean && op == "xor") return combine_run<Byte, Byte, std::bit_xor<>>;
+    if (type == Type::boolean && op == "and") return combine_run<Flag, Byte, std::bit_and<>>;
+    if (type == Type::boolean && op == "or") return combine_run<Flag, Byte, std::bit_or<>>;
+    if (type == Type::boolean && op == "xor") return combine_run<Flag, Byte, std::bit_xor<>>;
   } else if (type == Type::int64 && result == type) {
     if (op == "add") return combine_run<Long, Long, std::plus<>>;
     if (op == "sub") return combine_run<Long, Long, std::minus<>>;
