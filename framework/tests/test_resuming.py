@@ -97,6 +97,25 @@ def test_a_compiled_step_gives_eager_bits_with_frozen_layers(compiled_part):
     assert run(ferrule.compile) == run(lambda function: function)
 
 
+@pytest.mark.parametrize("threads", [1, 3])
+def test_training_gives_eager_bits_where_a_product_is_summed_in_parts(threads, set_threads):
+    """A deep product goes a block at a time, and a mostly padded convolution a tap at a time."""
+    ferrule.manual_seed(0)
+    deep, conv = nn.Linear(2500, 24), nn.Conv2d(64, 64, 5, padding=2)
+    columns = ferrule.randn(2500, 24, requires_grad=True)
+    rows, residual = ferrule.randn(20, 2500), ferrule.randn(20, 24)
+    images = ferrule.randn(40, 64, 2, 2).contiguous(memory_format=ferrule.channels_last)
+
+    def forward():
+        sums = deep(rows) + residual, rows @ columns + deep.bias, conv(images) + images
+        return *sums, deep(rows * 2).relu(), conv(images[:1]).relu()
+
+    set_threads(threads)
+    compiled, expected = ferrule.compile(forward), forward()
+    for _ in range(3):
+        assert list(map(ferrule.equal, compiled(), expected)) == [True] * 5
+
+
 def contents(path):
     """The checksum covers every bit of every value."""
     from safetensors import safe_open

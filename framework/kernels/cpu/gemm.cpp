@@ -264,8 +264,9 @@ void multiply(const Isa& isa, const Matrix& a, const Matrix& b, const float* pac
     return multiply(isa, zeros, more_zeros, nullptr, epilogue, out, stride);
   }
   const Gemm gemm(isa, a, b, packed, {m, stride}, {n, 1});
+  // Training packs nothing ahead, and must round alike whether or not an activation is fused.
   const bool plain_sum =
-      stride == n && !epilogue.residual && epilogue.activation.function == Map::copy;
+      stride == n && !epilogue.residual && (!packed || epilogue.activation.function == Map::copy);
   const Split split = choose_split(isa, a, n, gemm.panel_count(), packed, plain_sum);
   const Scratch<float> partial(split.depth > 1 ? split.depth * m * n : 0);
   parallel_tasks(split.tasks(), [&](Index task) {
@@ -273,9 +274,11 @@ void multiply(const Isa& isa, const Matrix& a, const Matrix& b, const float* pac
     const Index d = task / split.panels / split.rows;
     gemm.set(split.depth > 1 ? partial.data() + d * m * n : out, Range{0, m}.part(r, split.rows),
              Range{0, gemm.panel_count()}.part(p, split.panels), Range{0, k}.part(d, split.depth),
-             d == 0 ? epilogue : Epilogue{});
+             split.depth == 1 ? epilogue : Epilogue{d == 0 ? epilogue.bias : nullptr});
   });
-  if (split.depth > 1) sum_rows(isa, partial.data(), split.depth, m * n, out);
+  if (split.depth == 1) return;
+  sum_rows(isa, partial.data(), split.depth, m * n, out);
+  apply(isa, {.activation = epilogue.activation}, {m, n}, out);
 }
 
 }  // namespace ferrule

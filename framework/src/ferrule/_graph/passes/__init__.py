@@ -37,16 +37,20 @@ PASSES: tuple[tuple[str, Pass], ...] = (
     ("elementwise", elementwise.fuse_chains),
     ("capture", arguments.stage_arguments),
 )
-# The last three act as a graph becomes a program.
-OPTIMISATIONS = (*dict(PASSES), "constants", "arena", "overwrite")
+# `add_early` is a part of `fuse`. The last three act as a graph becomes a program.
+OPTIMISATIONS = (*dict(PASSES), "add_early", "constants", "arena", "overwrite")
 # These may change how a result rounds. A call that trains does without them, so that it gives the
 # same bits whether or not it ran eagerly, as the first after a resume does.
-ROUNDING = frozenset({"fold_batch_norm", "self_gates", "pack_weights", "chain"})
+ROUNDING = frozenset({"fold_batch_norm", "self_gates", "add_early", "pack_weights", "chain"})
 
 
 def optimise(graph: Graph, disabled: Collection[str]) -> Graph:
     for name, improve in PASSES:
         needs_constants = name in ("fold_batch_norm", "pack_weights")
-        if name not in disabled and not (needs_constants and "constants" in disabled):
+        if name in disabled or (needs_constants and "constants" in disabled):
+            continue
+        if name == "fuse":
+            graph = fusion.fuse_epilogues(graph, may_add_early="add_early" not in disabled)
+        else:
             graph = improve(graph)
     return graph

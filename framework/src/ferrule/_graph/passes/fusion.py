@@ -66,12 +66,12 @@ def merge_self_gates(graph: Graph) -> Graph:
     return graph.rewritten(changes)
 
 
-def fuse_epilogues(graph: Graph) -> Graph:
+def fuse_epilogues(graph: Graph, may_add_early: bool = True) -> Graph:
     """Bias, residual and activation, in that order. The fused step runs where the product did."""
     analysis = Analysis(graph)
     changes: dict[Step, list[Step]] = {}
     for step in filter(can_finish, graph.steps):
-        chain = _Chain(step, analysis)
+        chain = _Chain(step, analysis, may_add_early)
         while (reader := analysis.only_reader(chain.result)) and reader not in changes:
             if not chain.take(reader):
                 break
@@ -82,10 +82,13 @@ def fuse_epilogues(graph: Graph) -> Graph:
 class _Chain:
     """A step, and the steps after it that it has taken over so far."""
 
-    def __init__(self, head: Step, analysis: Analysis) -> None:
+    def __init__(self, head: Step, analysis: Analysis, may_add_early: bool) -> None:
         self._head, self._analysis, self._fused = head, analysis, FUSED[head.kernel]
         self._at = analysis.position[head]
         self._args = fused_arguments(head)
+        self._may_add = (
+            may_add_early or head.kernel == "batch_norm" or _backends.get(head.device).adds_last
+        )
         self._taken: list[Step] = []
         self._views: list[Step] = []  # of the operands, to run first
         self.result = head.outputs[0]
@@ -105,7 +108,7 @@ class _Chain:
             taken = self._activate(*step.args[1:])
         else:
             others = (x for x in step.inputs if x is not self.result)
-            taken = step.op == "add" and self._add(next(others), step)
+            taken = step.op == "add" and self._may_add and self._add(next(others), step)
         if taken:
             self._taken.append(step)
             self.result = step.outputs[0]
