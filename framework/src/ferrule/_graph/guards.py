@@ -43,6 +43,7 @@ class Guard:
         self._contents: list[Any] = []
         self._tensors: list[tuple[Tensor, object, bool, object]] = []
         self._checked: object = None  # the latest change when they were last as recorded
+        self._touched: list[object] = []  # all that a check goes through
         self._layers: list[Layer] = []
         self._kinds: list[type] = []
 
@@ -52,6 +53,8 @@ class Guard:
                 if x._array is not array or x._wants_grad is not wants_grad or x._node is not node:
                     return False
             self._checked = latest
+        # A graph has pushed these out of the caches. In a tight loop, their misses overlap.
+        self._touched.copy()
         contents = itertools.chain.from_iterable(self._groups)
         return (
             list(map(len, self._groups)) == self._lengths
@@ -83,6 +86,7 @@ class Guard:
         if not layer._counts_changes:
             self._layers.append(layer)
             self._kinds.append(type(layer))
+            self._touched += layer, vars(layer)
             self._watch_group(vars(layer).values())
         for kind in type(layer).__mro__:
             if id(kind) not in self._seen and kind.__module__ not in ("builtins", "abc", "typing"):
@@ -104,4 +108,5 @@ class Guard:
         self._groups.append(group)
         self._lengths.append(len(contents := list(group)))
         self._contents += contents
+        self._touched += group, *(x for x in contents if not is_plain(x))
         return contents
