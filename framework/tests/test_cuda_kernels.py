@@ -273,3 +273,11 @@ def test_products_of_random_views(cuda, rng):
         *batch, rows, depth, columns = rng.integers(1, 4, rng.integers(3, 6)).tolist()
         (a, x), (b, y) = operand(*batch, rows, depth), operand(*batch, depth, columns)
         assert (x @ y).tolist() == (a @ b).tolist()
+
+
+def test_any_byte_but_zero_is_uploaded_as_true(cuda):
+    backend, mask = _backends.get(cuda), np.array([255, 0, 2, 1], np.uint8).view(bool)
+    for values in (mask, mask[:1]):
+        for uploaded in (backend.upload(values), backend.start_upload(values)()):
+            counted = backend.download(backend.copy(uploaded, _dtypes.int64, (0,)))
+            assert counted.tolist() == [1, 0, 1, 1][: len(values)]

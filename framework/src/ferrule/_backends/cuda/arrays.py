@@ -41,6 +41,11 @@ def kernel_for(family: str, x: DeviceArray) -> str:
     return name
 
 
+def _for_upload(values: HostArray) -> HostArray:
+    """Row-major. The kernels count on a bool being 0 or 1, and Pillow's masks have 255."""
+    return np.ascontiguousarray(values.view(np.uint8) != 0 if values.dtype == bool else values)
+
+
 def walk_over(*arrays: DeviceArray) -> Fields:
     """Follows the first array's memory, so that neighbouring threads touch the same lines."""
     first = arrays[0]
@@ -121,10 +126,10 @@ class Arrays(Backend[DeviceArray]):
 
     def upload(self, values: HostArray) -> DeviceArray:
         if values.size == 1:
-            return self._scalar(values.shape, values)
+            return self._scalar(values.shape, _for_upload(values))
         out = self.empty(values.shape, values.dtype)
         if values.size:
-            self.driver.upload(out.memory, out.offset, np.ascontiguousarray(values))
+            self.driver.upload(out.memory, out.offset, _for_upload(values))
         return out
 
     def start_upload(self, values: HostArray) -> Callable[[], DeviceArray]:
@@ -132,7 +137,7 @@ class Arrays(Backend[DeviceArray]):
         out = self.array_in(self.allocate(size), 0, values.shape, values.dtype, strides)
         if not size:
             return lambda: out
-        wait = self.driver.start_upload(out.memory, np.ascontiguousarray(values))
+        wait = self.driver.start_upload(out.memory, _for_upload(values))
 
         def finish() -> DeviceArray:
             wait()
