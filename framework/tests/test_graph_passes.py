@@ -353,7 +353,7 @@ def test_in_training_batch_norm_takes_relu_forward_and_backward():
     compiled = ferrule.compile(step := gradients_of(block, list(block.parameters())))
     x = randn(2, 2, 4, 4)
     assert_close(values(replayed(compiled, x)), values(step(x)), rtol=0, atol=1e-12)
-    assert "relu" not in ops(compiled)
+    assert ops(compiled).count("relu") == 1  # after the projection, which may not add early
     assert ops(compiled).count("relu_backward") == 1  # the one whose result two branches use
     assert block.norm1.num_batches_tracked.item() == CALLS + 1
 

@@ -116,6 +116,19 @@ def test_training_gives_eager_bits_where_a_product_is_summed_in_parts(threads, s
         assert list(map(ferrule.equal, compiled(), expected)) == [True] * 5
 
 
+def test_training_gives_eager_bits_in_16_bit_residual_layers(each_device):
+    ferrule.manual_seed(0)
+    conv, norm = (x.to(each_device).half() for x in (nn.Conv2d(8, 8, 1), nn.BatchNorm2d(8)))
+    x = conv(ferrule.randn(2, 8, 3, 3).to(each_device).half()).detach()
+
+    def forward():
+        return conv(x) + x, (norm(conv(x)) + x).relu()
+
+    compiled, expected = ferrule.compile(forward), forward()
+    for _ in range(3):
+        assert list(map(ferrule.equal, compiled(), expected)) == [True, True]
+
+
 def contents(path):
     """The checksum covers every bit of every value."""
     from safetensors import safe_open

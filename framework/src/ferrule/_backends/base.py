@@ -97,8 +97,6 @@ class Backend(ABC, Generic[A]):
     may_overwrite: ClassVar[Mapping[str, tuple[int, ...]]] = {}
     # The ops of `unary` and the curves of `activate` that its fused products can apply.
     fused_activations: ClassVar[frozenset[str]] = frozenset({"relu"})
-    # Whether they add a bias or a residual to the finished sum, and so round as a later step would.
-    adds_last: ClassVar[bool] = True
     captures: ClassVar[bool] = False  # whether `capture` ever gives launches
     recomputes: ClassVar[bool] = True  # whether a graph may run steps twice to save memory
     # Those of UNARY and BINARY that `chain` takes. It takes every activation.

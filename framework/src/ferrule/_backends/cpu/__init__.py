@@ -23,7 +23,6 @@ class CpuBackend(
     CpuStatistics,
     CpuOptimizers,
 ):
-    adds_last = False  # A deep product adds them to its first block of terms.
     fused_activations = frozenset(
         {
             *("relu", "sigmoid", "tanh", "silu", "gelu", "gelu_tanh", "hardtanh", "leaky_relu"),

@@ -86,9 +86,7 @@ class _Chain:
         self._head, self._analysis, self._fused = head, analysis, FUSED[head.kernel]
         self._at = analysis.position[head]
         self._args = fused_arguments(head)
-        self._may_add = (
-            may_add_early or head.kernel == "batch_norm" or _backends.get(head.device).adds_last
-        )
+        self._may_add = may_add_early or head.kernel == "batch_norm"
         self._taken: list[Step] = []
         self._views: list[Step] = []  # of the operands, to run first
         self.result = head.outputs[0]
