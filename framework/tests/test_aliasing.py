@@ -160,6 +160,14 @@ def test_a_write_to_what_pytorch_copies_from_a_permuted_result_never_reaches_tha
     assert y.any()
 
 
+def test_indexing_keeps_the_order_of_the_dimensions_that_it_leaves_alone(m):
+    y = m.tensor(IMAGE[0]).mT[m.tensor([1, 0])]
+    y.reshape(-1).fill_(-1)
+    assert not (y == -1).any()
+    y.mT.view(-1)[1] = -1
+    assert (y == -1).nonzero().tolist() == [[0, 1, 0]]
+
+
 def reloaded(m, value, **options):
     m.save(value, file := io.BytesIO())
     return m.load(io.BytesIO(file.getvalue()), **options)
@@ -285,6 +293,8 @@ STEPS = [
     lambda m, x: x.double().float(),
     lambda m, x: m.ones_like(x),
     lambda m, x: x.flip(3),
+    lambda m, x: x[m.tensor([1, 0])],
+    lambda m, x: x[:, m.tensor([1, 0])],
     lambda m, x: x.sort(1).values,
     lambda m, x: x.masked_fill(x > 1, 0),
     lambda m, x: m.nn.functional.dropout(x.clamp(0, 0), 0.5),

@@ -163,7 +163,7 @@ def made_finite(x: Tensor, nan: float, highest: float, lowest: float) -> Outputs
 
 
 def nan_to_num(
-    input: Tensor, nan: float = 0.0, posinf: float | None = None, neginf: float | None = None
+    input: Tensor, nan: float | None = 0.0, posinf: float | None = None, neginf: float | None = None
 ) -> Tensor:
     """Replaces NaN and the infinities, which by default become the dtype's extremes."""
 
@@ -174,7 +174,7 @@ def nan_to_num(
     if (dtype := input._array.dtype).char not in FLOATS:
         return clone(input)
     largest = finfo(dtype).max
-    new = nan, largest if posinf is None else posinf, -largest if neginf is None else neginf
+    new = nan or 0, largest if posinf is None else posinf, -largest if neginf is None else neginf
     (out,) = made_finite(input, *[float(checks.fitting("nan_to_num", x, dtype)) for x in new])
     return record("nan_to_num", follow_layout(out, input), (input,), backward, (input,))
 

@@ -19,10 +19,10 @@ from ferrule._core import checks
 from ferrule._core.dispatch import dispatch
 from ferrule._core.fused import Outputs, fused
 from ferrule._core.sparse import is_sparse
-from ferrule._core.strides import are_unpermuted, likely_strides, note_order
+from ferrule._core.strides import are_unpermuted, is_layout_known, likely_strides, note_order
 from ferrule._core.tensor import Tensor
 from ferrule._dtypes import FLOATS
-from ferrule._layout import Key, Shape, broadcast_shape, order_of
+from ferrule._layout import Key, Shape, broadcast_shape, elementwise_order, is_descending
 from ferrule._modes import modes
 from ferrule._ops.choices import masked_fill
 from ferrule._ops.copies import cast, clone, move
@@ -266,12 +266,26 @@ def getitem(input: Tensor, key: Any) -> Tensor:
     if modes.exporting and all(not (x.shape or _is_mask(x)) for x, _ in choosers):
         out._storage.read_only = _NOT_A_VIEW
     out = reshaped(out, shape)
-    for x, _ in choosers:  # PyTorch may lay the result out as an index is.
-        if not (_is_mask(x) or are_unpermuted([x])):
-            end = len(shape) - len(merged[dim + 1 :])
-            inner = (end - x.ndim + d for d in order_of(likely_strides(x)))
-            return note_order(out, (*range(end - x.ndim), *inner, *range(end, len(shape))), False)
-    return out
+    if are_unpermuted([view, *[x for x, _ in choosers]]):
+        return out
+    return _in_pytorchs_order(out, view, choosers, dim)
+
+
+def _in_pytorchs_order(out: Tensor, view: Tensor, choosers: list[_Chooser], at: int) -> Tensor:
+    """That of an elementwise op on the indices and on the dimensions that they leave alone."""
+    chosen = {dim for _, dims in choosers for dim in dims}
+    strides = likely_strides(view)
+    if is_descending(strides) and not is_layout_known(view):
+        strides = view._array.strides  # `out` is row-major, and would hide the doubt.
+    kept = [step for dim, step in enumerate(strides) if dim not in chosen]
+    after, indices = len(kept) - at, [x for x, _ in choosers if not _is_mask(x)]
+    layouts = (
+        (out._array.shape, (*kept[:at], *[0] * (out.ndim - len(kept)), *kept[at:])),
+        *(((*x.shape, *[1] * after), (*likely_strides(x), *[0] * after)) for x in indices),
+    )
+    # There, even a dimension of size 1 can change the order of the others.
+    known = 1 not in out.shape and all(map(is_layout_known, (view, *indices)))
+    return note_order(out, elementwise_order(out._array.shape, layouts), known)
 
 
 def _new_values(input: Tensor, value: Any) -> Operand:
