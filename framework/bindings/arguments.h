@@ -56,6 +56,25 @@ void require_shape(std::initializer_list<Index> shape, const Arrays&... arrays) 
   (check(arrays), ...);
 }
 
+template <class First, class... Others>
+void require_same_shape(const First& first, const Others&... others) {
+  require(((others.ndim() == first.ndim()) && ...), "array ranks do not match");
+  for (int d = 0; d < int(first.ndim()); ++d) {
+    require(((dim(others, d) == dim(first, d)) && ...), "array sizes do not match");
+  }
+}
+
+template <class First, class... Others>
+std::vector<Axis<1 + sizeof...(Others)>> axes_of(const First& first, const Others&... others) {
+  require_same_shape(first, others...);
+  std::vector<Axis<1 + sizeof...(Others)>> axes;
+  axes.reserve(first.ndim() + 2);
+  for (int d = 0; d < int(first.ndim()); ++d) {
+    axes.push_back({dim(first, d), {first.stride(d), others.stride(d)...}});
+  }
+  return axes;
+}
+
 template <int Rank, class T>
 Strided<Rank, T> strided(const Array<const T, Rank>& array) {
   Strided<Rank, T> result{array.data(), {}, {}};

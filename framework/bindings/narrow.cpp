@@ -15,15 +15,8 @@ std::optional<Half> half_kind(const Array& x) {
 }
 
 void map_halves(const Isa& isa, std::string_view name, const Array<const AnyFloat>& a,
-                const Array<const AnyFloat>& optional_b, const Array<AnyFloat>& out) {
-  const auto& b = optional_b.is_valid() ? optional_b : a;
-  require(a.ndim() == out.ndim() && b.ndim() == out.ndim(), "array ranks do not match");
-  std::vector<Axis<3>> axes;
-  for (int d = 0; d < int(out.ndim()); ++d) {
-    require(dim(a, d) == dim(out, d) && dim(b, d) == dim(out, d), "array sizes do not match");
-    axes.push_back({dim(out, d), {out.stride(d), a.stride(d), b.stride(d)}});
-  }
-  ferrule::map(isa, map_named(name), std::move(axes), {a.data(), half_kind(a)},
+                const Array<const AnyFloat>& b, const Array<AnyFloat>& out) {
+  ferrule::map(isa, map_named(name), axes_of(out, a, b), {a.data(), half_kind(a)},
                {b.data(), half_kind(b)}, {out.data(), half_kind(out)});
 }
 
@@ -89,7 +82,7 @@ void matmul_int8(const Isa& isa, const In<2>& x, const Int8s& w, const In<1>& ab
 }  // namespace bound
 
 void bind_narrow(nb::class_<Isa>& kernels) {
-  define<2>(kernels, "map_halves", bound::map_halves);
+  define(kernels, "map_halves", bound::map_halves);
   define<2>(kernels, "matmul_half", bound::matmul_half);
   define(kernels, "take_rows_int8", bound::take_rows_int8);
   define(kernels, "matmul_int8_packed_size", bound::matmul_int8_packed_size);

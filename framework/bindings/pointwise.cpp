@@ -13,14 +13,6 @@ using AnyShape = Array<T>;
 template <class T>
 using Flats = std::vector<Array<T, kAnyRank, true>>;
 
-template <class... Inputs>
-void require_same_shape(const AnyShape<float>& out, const Inputs&... inputs) {
-  require(((inputs.ndim() == out.ndim()) && ...), "array ranks do not match");
-  for (int d = 0; d < int(out.ndim()); ++d) {
-    require(((dim(inputs, d) == dim(out, d)) && ...), "array sizes do not match");
-  }
-}
-
 bool has_contiguous_dim(const AnyShape<float>& out) {
   Index least = INT64_MAX;
   for (int d = 0; d < int(out.ndim()); ++d) {
@@ -51,8 +43,8 @@ bool map_with(const Isa& isa, std::string_view name, const AnyShape<const float>
 }
 
 bool map(const Isa& isa, std::string_view name, const AnyShape<const float>& a,
-         const AnyShape<const float>& optional_b, const AnyShape<float>& out) {
-  return map_with(isa, name, a, optional_b.is_valid() ? optional_b : a, {}, out);
+         const AnyShape<const float>& b, const AnyShape<float>& out) {
+  return map_with(isa, name, a, b, {}, out);
 }
 
 void activate(const Isa& isa, std::string_view name, const AnyShape<const float>& a,
@@ -204,7 +196,7 @@ double sum_of_squares(const Isa& isa, const Flats<const float>& arrays) {
 }  // namespace bound
 
 void bind_pointwise(nb::class_<Isa>& kernels) {
-  define<2>(kernels, "map", bound::map);
+  define(kernels, "map", bound::map);
   define(kernels, "activate", bound::activate);
   define(kernels, "chain", bound::chain);
   define(kernels, "choose", bound::choose);

@@ -10,18 +10,6 @@ namespace bound {
 
 using numpy::AnyNumber;
 
-template <class First, class... Others>
-std::vector<Axis<1 + sizeof...(Others)>> axes_of(const First& first, const Others&... others) {
-  require(((others.ndim() == first.ndim()) && ...), "array ranks do not match");
-  std::vector<Axis<1 + sizeof...(Others)>> axes;
-  axes.reserve(first.ndim() + 2);
-  for (int d = 0; d < int(first.ndim()); ++d) {
-    require(((dim(others, d) == dim(first, d)) && ...), "array sizes do not match");
-    axes.push_back({dim(first, d), {first.stride(d), others.stride(d)...}});
-  }
-  return axes;
-}
-
 void convert(const Isa&, const Array<const AnyNumber>& x, const Array<AnyNumber>& out) {
   require(typed(x).type != Type::half || x.code() == out.code(), "no such conversion");
   ferrule::convert(axes_of(out, x), typed(x), typed(out));

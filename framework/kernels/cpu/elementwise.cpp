@@ -1,40 +1,12 @@
 #include "elementwise.h"
 
-#include <optional>
-
 namespace ferrule {
-namespace {
-
-// The one link that rounds as these three do: a + (b - a) * w or b - (b - a) * w, for a number w.
-std::optional<Link> as_lerp(const std::vector<ChainAxis>& axes,
-                            const std::vector<const float*>& inputs,
-                            const std::vector<Link>& links) {
-  const int given = inputs.size();
-  if (links.size() != 3) return {};
-  const Link &gap = links[0], &part = links[1], &end = links[2];
-  const bool is_from_b = end.function == Map::sub;
-  if (gap.function != Map::sub || part.function != Map::mul || part.a != given || part.b >= given ||
-      (end.function != Map::add && !is_from_b) || end.a != (is_from_b ? gap.a : gap.b) ||
-      end.b != given + 1) {
-    return {};
-  }
-  for (const ChainAxis& axis : axes) {
-    if (axis.size == 0 || axis.strides[part.b + 1] != 0) return {};
-  }
-  const float weight = *inputs[part.b];
-  return Link{Map::lerp, gap.b, gap.a, {is_from_b ? -weight : weight, -0.0f, float(is_from_b)}};
-}
-
-}  // namespace
 
 // Each link runs the loop that it would alone, on a tile that stays in the first-level cache. So
 // the result is that of the separate ops, bit for bit.
 void chain(const Isa& isa, std::vector<ChainAxis> axes, const std::vector<const float*>& inputs,
            const std::vector<Link>& links, float* out) {
   constexpr Index kTile = 2048, kLoneTile = 8192, kShortRow = 4;
-  if (const auto link = as_lerp(axes, inputs, links)) {
-    return chain(isa, std::move(axes), inputs, {*link}, out);
-  }
   const Walk walk(std::move(axes));
   const auto &along = walk.along(), &down = walk.down();
   const int given = inputs.size(), last = links.size() - 1;

@@ -75,11 +75,6 @@ void map(const Isa& isa, Map function, std::vector<Axis<3>> axes, AnyFloats a, A
       const auto right = function < Map::add ? left : part(b, 2).read(isa, size, room[1], count);
       isa.pointwise.map(function, {left, right, room[2], count, rows, count});
       to.write(isa, size, {room[2], count, 1});
-    } else if (a.half && a.half == out.half) {  // A NaN keeps its bits.
-      using Bits = std::uint16_t;
-      for (Index i = 0; i < rows; ++i) {
-        copy_run(first.row<Bits>(i), first.stride, to.row<Bits>(i), to.stride, count);
-      }
     } else if (a.half && to.has_float_rows() && first.stride && (first.row_stride || rows == 1)) {
       first.read(isa, size, to.row<float>(0), to.row_stride);
     } else {

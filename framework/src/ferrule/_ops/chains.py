@@ -62,7 +62,6 @@ def _accumulating(name: str) -> Callable[..., Recipe]:
     return recipe
 
 
-_FROM_START, _FROM_END = _steps("sub 1 0, mul 3 2, add 0 4"), _steps("sub 1 0, mul 3 2, sub 1 4")
 _ABOVE, _BELOW = _steps("maximum 0 1"), _steps("minimum 0 1")
 _BETWEEN, _SQUARED = _steps("maximum 0 1, minimum 3 2"), (_steps("mul 0 0"),)
 
@@ -71,9 +70,13 @@ _POWERS: dict[float, Recipe] = {2: _SQUARED, 3: (_steps("mul 0 0, mul 1 0"),)}
 
 
 def _lerp(end: Any, weight: Any) -> Recipe:
-    if not isinstance(end, Tensor) or not isinstance(weight, (int, float)):
+    is_number = type(weight) is float or (type(weight) is int and abs(weight) < 2**53)
+    if not (is_number and isinstance(end, Tensor)):
         return None
-    return (_FROM_START, end, weight) if abs(weight) < 0.5 else (_FROM_END, end, 1 - weight)
+    # It starts from the nearer end. Adding -0 rounds the product, as a separate step would.
+    is_from_end = not abs(weight) < 0.5
+    factor = -float(1 - weight) if is_from_end else float(weight)
+    return (("lerp", 0, 1, (factor, -0.0, float(is_from_end))),), end
 
 
 def _clamp(min: Any = None, max: Any = None) -> Recipe:

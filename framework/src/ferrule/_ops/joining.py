@@ -21,9 +21,7 @@ __all__ = ["cat", "chunk", "hstack", "meshgrid", "split", "stack", "unbind", "vs
 
 
 def _parts(op: str, tensors: Sequence[Tensor]) -> list[Tensor]:
-    is_sequence = (
-        type(tensors) is list or type(tensors) is tuple
-    )  # An abstract class is slow to ask.
+    is_sequence = type(tensors) in (list, tuple)  # An abstract class is slow to ask.
     if not is_sequence and (isinstance(tensors, Tensor) or not isinstance(tensors, Iterable)):
         raise TypeError(f"{op}: expected a list or tuple of tensors, got {type(tensors).__name__}")
     parts = list(tensors)

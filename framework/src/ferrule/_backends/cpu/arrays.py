@@ -110,7 +110,7 @@ class CpuArrays(ReferenceBackend):
         old, new = source.dtype, target.dtype
         if old == new == float32 and self.kernels.map("copy", source, source, target):
             return
-        if old.char not in HALVES and new.char not in HALVES:
+        if old == new or (old.char not in HALVES and new.char not in HALVES):
             self.kernels.convert(source, target)
         elif old.char in NATIVE_FLOATS and new.char in NATIVE_FLOATS:
             self.kernels.map_halves("copy", source, source, target)
