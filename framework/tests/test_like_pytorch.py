@@ -123,6 +123,10 @@ RESULTS = {
         lambda m: m.tensor([[1, nan, 0], [1, 2, 0]]).quantile(0.25, 1).nan_to_num(9),
         ([9, 0.5], "float32"),
     ),
+    "NaN replaced by default, and by a negative zero": (
+        lambda m: 1 / m.cat([m.tensor([nan]).nan_to_num(x) for x in (None, -0.0)]),
+        ([inf, -inf], "float32"),
+    ),
     "a search for NaN and infinity": (
         lambda m: m.searchsorted(m.tensor([0, inf]), m.tensor([nan, inf, -inf]), out_int32=True),
         ([2, 1, 0], "int32"),

@@ -174,7 +174,8 @@ def nan_to_num(
     if (dtype := input._array.dtype).char not in FLOATS:
         return clone(input)
     largest = finfo(dtype).max
-    new = nan or 0, largest if posinf is None else posinf, -largest if neginf is None else neginf
+    nan = 0.0 if nan is None else nan
+    new = nan, largest if posinf is None else posinf, -largest if neginf is None else neginf
     (out,) = made_finite(input, *[float(checks.fitting("nan_to_num", x, dtype)) for x in new])
     return record("nan_to_num", follow_layout(out, input), (input,), backward, (input,))
 
